@@ -1,0 +1,1 @@
+"""The process that the head starts on each host. It lives as long as its session."""

@@ -1,0 +1,1 @@
+"""The GPU seam, and the CUDA back end behind it."""

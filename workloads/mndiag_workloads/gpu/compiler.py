@@ -1,0 +1,51 @@
+"""Compiling the kernels with NVRTC."""
+
+import fcntl
+from collections.abc import Callable
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+from cuda.bindings import nvrtc
+
+from mndiag_workloads.gpu.seam import GpuError
+
+
+def _call(function: Callable[..., Any], *arguments: object) -> Any:
+    try:
+        status, *results = function(*arguments)
+    except RuntimeError as error:
+        raise GpuError("open", "NVRTC_UNAVAILABLE", str(error)[:200]) from error
+    if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
+        raise GpuError("open", status.name, function.__name__)
+    return results[0] if results else None
+
+
+def compile_cubin(architecture: int) -> bytes:
+    """Machine code for exactly `sm_<architecture>`: a driver refuses PTX from a newer NVRTC."""
+    kernels = sorted((resources.files("mndiag_workloads") / "kernels").iterdir(), key=lambda file: file.name)
+    source = b"\n".join(file.read_bytes() for file in kernels if file.name.endswith(".cu"))
+    program = _call(nvrtc.nvrtcCreateProgram, source, b"kernels.cu", 0, [], [])
+    try:
+        (status,) = nvrtc.nvrtcCompileProgram(program, 1, [f"--gpu-architecture=sm_{architecture}".encode()])
+        if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
+            log = bytearray(_call(nvrtc.nvrtcGetProgramLogSize, program))
+            _call(nvrtc.nvrtcGetProgramLog, program, log)
+            raise GpuError("open", status.name, log.rstrip(b"\0\n").decode(errors="replace")[:1000])
+        cubin = bytearray(_call(nvrtc.nvrtcGetCUBINSize, program))
+        _call(nvrtc.nvrtcGetCUBIN, program, cubin)
+        return bytes(cubin)
+    finally:
+        _call(nvrtc.nvrtcDestroyProgram, program)
+
+
+def cached_cubin(architecture: int, folder: Path) -> bytes:
+    """Compile once for all ranks and launches that share the run's private folder."""
+    path = folder / f"sm_{architecture}.cubin"
+    with path.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not path.exists():
+            partial = path.with_suffix(".partial")
+            partial.write_bytes(compile_cubin(architecture))
+            partial.rename(path)
+    return path.read_bytes()

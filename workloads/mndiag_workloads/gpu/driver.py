@@ -1,0 +1,43 @@
+"""Calling the CUDA driver: the bindings return error codes, and none may go unchecked."""
+
+from collections.abc import Callable
+from typing import Any
+
+from cuda.bindings import driver as cu
+
+from mndiag_workloads.gpu.seam import GpuError
+from mndiag_workloads.messages import Step
+
+# After these the context is unusable. 999 (unknown) is among them since nothing says otherwise.
+STICKY = frozenset({214, 220, 226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911, 999})
+
+
+def call(step: Step, function: Callable[..., Any], *arguments: object) -> Any:
+    """The function's result, if it has one."""
+    try:
+        status, *results = function(*arguments)
+    except RuntimeError as error:
+        # How the bindings say that the library, or this function in it, is missing.
+        raise GpuError(step, "CUDA_UNAVAILABLE", f"{function.__name__}: {str(error)[:200]}") from error
+    except ValueError as error:
+        # A driver newer than the bindings can return a code that they have no name for.
+        raise GpuError(step, "CUDA_ERROR_UNKNOWN", f"{function.__name__}: {error}", sticky=True) from error
+    if status != cu.CUresult.CUDA_SUCCESS:
+        raise GpuError(step, status.name, function.__name__, sticky=int(status) in STICKY)
+    return results[0] if results else None
+
+
+def attribute(device: Any, name: str) -> int:
+    key = getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+    return int(call("open", cu.cuDeviceGetAttribute, key, device))
+
+
+def devices_by_uuid() -> dict[str, Any]:
+    """Every GPU that CUDA shows, under the UUID that NVML prints for it."""
+    call("open", cu.cuInit, 0)
+    devices = {}
+    for ordinal in range(call("open", cu.cuDeviceGetCount)):
+        device = call("open", cu.cuDeviceGet, ordinal)
+        digits = bytes(call("open", cu.cuDeviceGetUuid, device).bytes).hex()
+        devices[f"GPU-{digits[:8]}-{digits[8:12]}-{digits[12:16]}-{digits[16:20]}-{digits[20:]}"] = device
+    return devices

@@ -1,0 +1,85 @@
+"""What a probe finds on one host. `None` means unknown, which is neither healthy nor failed."""
+
+from mndiag_workloads.wire import Message, Record
+
+
+class Process(Record, frozen=True):
+    pid: int
+    user: str = "unknown"
+    command: str = "unknown"
+
+    def __str__(self) -> str:
+        return f"pid {self.pid} of user {self.user} ({self.command})"
+
+
+class Link(Record, frozen=True):
+    index: int
+    active: bool | None = None
+    counters: dict[str, int] = {}  # noqa: RUF012 - msgspec copies empty defaults
+    effective_ber: float | None = None
+
+
+class Health(Record, frozen=True):
+    """Read before and after a run; the change is the evidence."""
+
+    links: tuple[Link, ...] = ()
+    ecc_uncorrected: int | None = None
+    remapped_rows: int | None = None
+    remap_pending: bool | None = None
+    remap_failed: bool | None = None
+    throttle_reasons: int | None = None
+    # Those raised since the probe began.
+    xids: tuple[int, ...] | None = None
+
+
+class Fabric(Record, frozen=True):
+    state: int
+    status: int
+    cluster_uuid: str
+    clique_id: int
+    health_mask: int = 0
+
+
+class GpuReport(Record, frozen=True):
+    index: int
+    uuid: str | None = None
+    pci_bus_id: str | None = None
+    sku: str | None = None
+    name: str | None = None
+    serial: str | None = None
+    tray: int | None = None
+    slot: int | None = None
+    free_bytes: int | None = None
+    # NVML's words for why the GPU does not answer.
+    lost: str | None = None
+    mig: bool = False
+    processes: tuple[Process, ...] | None = ()
+    fabric: Fabric | None = None
+    health: Health = Health()
+
+
+class Driver(Record, frozen=True):
+    version: str | None = None
+    # As the driver gives it: 13000 is CUDA 13.0.
+    cuda_version: int | None = None
+    gpus: tuple[GpuReport, ...] = ()
+    error: str | None = None
+    # The IMEX channels that this user can open.
+    imex_channels: tuple[int, ...] = ()
+    # The major version of the CUDA bindings installed beside it.
+    bindings_major: int | None = None
+
+
+class Mpi(Record, frozen=True):
+    version: str | None = None
+    mpirun: str | None = None
+    error: str | None = None
+
+
+class HostReport(Message, frozen=True):
+    driver: Driver = Driver()
+    mpi: Mpi = Mpi()
+    # IPv4 addresses with prefix lengths, the one that SSH came in on first.
+    addresses: tuple[str, ...] = ()
+    # Set when the probe itself hung or died.
+    error: str | None = None

@@ -1,0 +1,21 @@
+// The kernel copy. Each thread has a batch of 16-byte loads in flight before its first store, to
+// cover the link's latency. __ldcg bypasses L1, which could otherwise serve the repeats.
+
+#define LOADS_IN_FLIGHT 12
+
+extern "C" __global__ void __launch_bounds__(512, 1)
+copy_elements(uint4 *destination, const uint4 *source, unsigned long long elements,
+              unsigned long long repeats) {
+  const unsigned long long stride = (unsigned long long)gridDim.x * blockDim.x;
+  for (unsigned long long repeat = 0; repeat < repeats; repeat++) {
+    unsigned long long i = (unsigned long long)blockIdx.x * blockDim.x + threadIdx.x;
+    for (; i + (LOADS_IN_FLIGHT - 1) * stride < elements; i += LOADS_IN_FLIGHT * stride) {
+      uint4 batch[LOADS_IN_FLIGHT];
+#pragma unroll
+      for (int k = 0; k < LOADS_IN_FLIGHT; k++) batch[k] = __ldcg(&source[i + k * stride]);
+#pragma unroll
+      for (int k = 0; k < LOADS_IN_FLIGHT; k++) destination[i + k * stride] = batch[k];
+    }
+    for (; i < elements; i += stride) destination[i] = __ldcg(&source[i]);
+  }
+}

@@ -1,0 +1,227 @@
+"""What the head, the agents and the ranks say to each other."""
+
+from typing import Annotated, Literal
+
+import msgspec
+
+from mndiag_workloads.host_report import HostReport, Process
+from mndiag_workloads.testcases import Copy
+from mndiag_workloads.wire import Message, Record
+
+HEARTBEAT_S = 1.0
+SILENCE_LIMIT_S = 8.0
+START_UP_ALLOWANCE_S = 60
+RELEASE_ALLOWANCE_S = 15
+
+Step = Literal["open", "allocate", "export", "import", "map", "fill", "copy", "verify", "idle", "release"]
+Handles = Literal["fabric", "fd"]
+
+MISMATCH = "DATA_MISMATCH"
+HANG = "HANG"
+CRASH = "CRASH"
+
+
+class Failure(Record, frozen=True):
+    """Something that went wrong, as seen by the rank of `gpu`, which need not be the GPU at fault."""
+
+    gpu: str
+    step: Step
+    error: str
+    detail: str = ""
+    # Only a new process can use the GPU again.
+    sticky: bool = False
+
+    def __str__(self) -> str:
+        detail = f" ({self.detail})" if self.detail else ""
+        return f"{self.error} at {self.step} on {self.gpu}{detail}"
+
+
+class Turn(Record, frozen=True, array_like=True):
+    """One rank's part in one copy."""
+
+    copy: Copy
+    peer_rank: int
+    # In a serial stretch: the rank that hands this turn over, and those to hand the next one to.
+    after: int | None = None
+    then: tuple[int, ...] = ()
+    # The copy is expected to fail, so a failure casts no new suspicion on its ends.
+    probing: bool = False
+
+
+class Work(Record, frozen=True):
+    """What all ranks of a launch have in common."""
+
+    launch: int
+    nonce: int
+    size_bytes: int
+    samples: int
+    handles: Handles
+    # How long a rank may be busy with its GPU before it counts as hung.
+    patience_s: float
+
+
+class Assignment(Record, frozen=True):
+    rank: int
+    gpu: str
+    uuid: str
+    # Disjoint pairs run these side by side; when all have, the serial turns run one at a time.
+    parallel: tuple[Turn, ...] = ()
+    serial: tuple[Turn, ...] = ()
+
+
+class Simulation(Record, frozen=True):
+    # A scenario as JSON, which only the simulated GPU and probe look into.
+    scenario: str
+    hosts: tuple[str, ...]
+    # Separate rehearsals must not contend for one machine's reservation.
+    scope: str
+
+
+# From the head to an agent.
+
+
+class Begin(Message, frozen=True):
+    host: str
+    holder: str
+    mpirun: str | None = None
+    simulation: Simulation | None = None
+
+
+class Heartbeat(Message, frozen=True):
+    # From an agent: a count that rises whenever one of its ranks gets anywhere.
+    progress: int = 0
+
+
+class Survey(Message, frozen=True):
+    """Answered with a HostReport."""
+
+
+class Prepare(Message, frozen=True):
+    work: Work
+    assignments: tuple[Assignment, ...]
+    remaining_s: float
+    watch_processes: bool
+    # Where simulated GPUs that share a machine keep the rack's common state.
+    rack_folder: str | None = None
+
+
+class StartMpirun(Message, frozen=True):
+    # Label and rank count for each host, in rank order.
+    slots: tuple[tuple[str, int], ...]
+    networks: tuple[str, ...] = ()
+    # Each rank's agent, where one machine plays several hosts.
+    sockets: tuple[str, ...] = ()
+
+
+class StartDaemon(Message, frozen=True):
+    """mpirun's wish, carried from the relay through the head to the host with that label."""
+
+    label: str
+    command: str
+    prefix: str = ""
+
+
+class EndLaunch(Message, frozen=True):
+    pass
+
+
+# From a rank to its agent.
+
+
+class Hello(Message, frozen=True):
+    rank: int
+
+
+class Briefing(Message, frozen=True):
+    """The answer to Hello."""
+
+    work: Work
+    assignment: Assignment
+    folder: str
+    rack_folder: str
+    simulation: Simulation | None = None
+
+
+class Pulse(Message, frozen=True):
+    """The rank is alive, and will speak again within `quiet_s`."""
+
+    quiet_s: float
+    step: Step
+    copy: int | None = None
+    progress: int = 0
+
+
+# From a rank or an agent to the head.
+
+
+class Ready(Message, frozen=True):
+    gpu: str
+
+
+class Outcome(Message, frozen=True):
+    """A copy's result, from the destination's owner: a verified rate, or a failure."""
+
+    copy: int
+    gb_per_s: Annotated[float, msgspec.Meta(gt=0)] | None = None
+    failure: Failure | None = None
+
+    def __post_init__(self) -> None:
+        if (self.gb_per_s is None) == (self.failure is None):
+            raise ValueError("an outcome is either a rate or a failure")
+
+
+class Incident(Message, frozen=True):
+    """A rank hung or died, or its GPU failed outside any copy."""
+
+    failure: Failure
+    copy: int | None = None
+
+
+class Finished(Message, frozen=True):
+    gpu: str
+
+
+class Welcome(Message, frozen=True):
+    socket: str
+    # Who has the host, if another run does.
+    held_by: str | None = None
+
+
+class Prepared(Message, frozen=True):
+    pass
+
+
+class Output(Message, frozen=True):
+    stream: Literal["stdout", "stderr"]
+    text: str
+
+
+class Exited(Message, frozen=True):
+    """The MPI daemon with this label has ended; without a label, mpirun. A signal is negative."""
+
+    status: int
+    label: str | None = None
+
+
+class Intruder(Message, frozen=True):
+    processes: tuple[Process, ...]
+
+
+class LaunchEnded(Message, frozen=True):
+    # What outlived SIGKILL, and the GPUs whose ranks are among them.
+    survivors: tuple[Process, ...] = ()
+    stuck_gpus: tuple[str, ...] = ()
+
+
+class Farewell(Message, frozen=True):
+    """Nothing is left on the host but these."""
+
+    survivors: tuple[Process, ...] = ()
+
+
+Order = Begin | Heartbeat | Survey | Prepare | StartMpirun | StartDaemon | Exited | EndLaunch
+RankReport = Pulse | Ready | Outcome | Incident | Finished
+Report = (
+    Heartbeat | Welcome | HostReport | Prepared | StartDaemon | Output | Exited | Intruder
+    | Ready | Outcome | Incident | Finished | LaunchEnded | Farewell
+)  # fmt: skip

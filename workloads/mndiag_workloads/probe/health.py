@@ -1,0 +1,103 @@
+"""A GPU's links, error counters and Xids."""
+
+import ctypes
+from typing import Any
+
+import pynvml
+
+from mndiag_workloads.host_report import Health, Link
+from mndiag_workloads.probe.calls import GpuLost, ask
+
+_LINK_COUNT, _LINK_STATE, _EFFECTIVE_BER = 91, 165, 220
+# A sleeping link wakes for traffic.
+_WORKING_STATES = {1, 2}
+# Each generation supports its own fields: 161 to 163 up to Hopper, the rest from Blackwell on.
+_COUNTERS = {
+    161: "replays",
+    162: "recoveries",
+    163: "CRC errors",
+    206: "malformed packets",
+    207: "buffer overruns",
+    208: "receive errors",
+    211: "link integrity errors",
+    212: "discards",
+    214: "failed recoveries",
+    215: "recoveries",
+    219: "effective errors",
+    221: "symbol errors",
+}
+_VALUE_MEMBERS = {0: "dVal", 1: "uiVal", 2: "ulVal", 3: "ullVal", 4: "sllVal", 5: "siVal", 6: "usVal"}
+_MOST_XIDS = 256
+
+
+def _fields(handle: Any, fields: list[int], link: int = 0) -> dict[int, int]:
+    entries = ask(pynvml.nvmlDeviceGetFieldValues, handle, [(field, link) for field in fields]) or ()
+    return {
+        entry.fieldId: int(getattr(entry.value, _VALUE_MEMBERS[entry.valueType]))
+        for entry in entries
+        if entry.nvmlReturn == pynvml.NVML_SUCCESS and entry.valueType in _VALUE_MEMBERS
+    }
+
+
+def _bit_error_rate(raw: int) -> float:
+    mantissa, exponent = raw >> 8 & 0xF, raw & 0xFF
+    return 0.0 if (mantissa, exponent) == (15, 255) else float(f"{mantissa}e-{exponent}")
+
+
+def _link(handle: Any, index: int) -> Link:
+    values = _fields(handle, [_LINK_STATE, _EFFECTIVE_BER, *_COUNTERS], index)
+    if _LINK_STATE in values:
+        active: bool | None = values[_LINK_STATE] in _WORKING_STATES
+    else:
+        state = ask(pynvml.nvmlDeviceGetNvLinkState, handle, index)
+        active = None if state is None else bool(state)
+    counters = {name: values[field] for field, name in _COUNTERS.items() if field in values}
+    ber = _bit_error_rate(values[_EFFECTIVE_BER]) if _EFFECTIVE_BER in values else None
+    return Link(index, active, counters, ber)
+
+
+def read_health(handle: Any, xids: tuple[int, ...] | None) -> Health:
+    count = min(_fields(handle, [_LINK_COUNT]).get(_LINK_COUNT, 0), pynvml.NVML_NVLINK_MAX_LINKS)
+    rows = ask(pynvml.nvmlDeviceGetRemappedRows, handle)
+    uncorrected = (pynvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED, pynvml.NVML_VOLATILE_ECC)
+    return Health(
+        links=tuple(_link(handle, index) for index in range(count)),
+        ecc_uncorrected=ask(pynvml.nvmlDeviceGetTotalEccErrors, handle, *uncorrected),
+        remapped_rows=rows[0] + rows[1] if rows else None,
+        remap_pending=bool(rows[2]) if rows else None,
+        remap_failed=bool(rows[3]) if rows else None,
+        throttle_reasons=ask(pynvml.nvmlDeviceGetCurrentClocksEventReasons, handle),
+        xids=xids,
+    )
+
+
+class XidWatch:
+    """Xids as NVML events, which unlike the kernel's log need no root."""
+
+    def __init__(self) -> None:
+        self._events: Any = None
+        self._indices: dict[int | None, int] = {}
+        self._seen: dict[int, list[int]] = {}
+
+    def seen(self, index: int, handle: Any) -> tuple[int, ...] | None:
+        """The GPU's Xids since this was first called for it."""
+        if index not in self._seen:
+            try:
+                self._events = self._events or pynvml.nvmlEventSetCreate()
+                pynvml.nvmlDeviceRegisterEvents(handle, pynvml.nvmlEventTypeXidCriticalError, self._events)
+            except pynvml.NVMLError:
+                return None
+            self._indices[ctypes.cast(handle, ctypes.c_void_p).value] = index
+            self._seen[index] = []
+        for _ in range(_MOST_XIDS):
+            try:
+                event = ask(pynvml.nvmlEventSetWait_v2, self._events, 0)
+            except GpuLost:
+                # The set is shared, so the lost GPU may be another; its own calls will say so.
+                break
+            if event is None:
+                break
+            origin = self._indices.get(ctypes.cast(event.device, ctypes.c_void_p).value)
+            if origin is not None:
+                self._seen[origin].append(event.eventData)
+        return tuple(self._seen[index])

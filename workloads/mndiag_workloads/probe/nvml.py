@@ -1,0 +1,102 @@
+"""The host's GPUs, through NVML. Each call can fail on its own, and then its answer is unknown."""
+
+import ctypes
+import uuid
+from collections.abc import Callable
+from typing import Any
+
+import pynvml
+
+from mndiag_workloads.host_report import Driver, Fabric, GpuReport
+from mndiag_workloads.probe import software
+from mndiag_workloads.probe.calls import GpuLost, ask
+from mndiag_workloads.probe.health import XidWatch, read_health
+from mndiag_workloads.processes import describe
+
+# Where the platform record keeps these bytes. pynvml decodes its fields as text, which can raise.
+_SLOT_AT, _TRAY_AT = 36, 37
+
+
+def _filled(function: Callable[..., Any], handle: Any, record: Any) -> Any:
+    return None if ask(function, handle, ctypes.byref(record)) is None else record
+
+
+def _fabric(handle: Any) -> Fabric | None:
+    for layout in (pynvml.c_nvmlGpuFabricInfo_v3_t, pynvml.c_nvmlGpuFabricInfo_v2_t):
+        if (info := _filled(pynvml.nvmlDeviceGetGpuFabricInfoV, handle, layout())) is not None:
+            cluster = str(uuid.UUID(bytes=bytes(info.clusterUuid)))
+            return Fabric(info.state, info.status, cluster, info.cliqueId, info.healthMask)
+    return None
+
+
+def _pids(handle: Any) -> set[int] | None:
+    compute = ask(pynvml.nvmlDeviceGetComputeRunningProcesses, handle)
+    if compute is None:
+        return None
+    graphics = ask(pynvml.nvmlDeviceGetGraphicsRunningProcesses, handle) or []
+    shared = ask(pynvml.nvmlDeviceGetMPSComputeRunningProcesses, handle) or []
+    return {process.pid for process in compute + graphics + shared}
+
+
+class Nvml:
+    def __init__(self) -> None:
+        self._error: str | None = None
+        self._count = 0
+        try:
+            pynvml.nvmlInit()
+            self._count = pynvml.nvmlDeviceGetCount()
+        except pynvml.NVMLError as error:
+            self._error = str(error)
+        self._xids = XidWatch()
+
+    def _gpu(self, index: int) -> GpuReport:
+        try:
+            handle = pynvml.nvmlDeviceGetHandleByIndex(index)
+        except pynvml.NVMLError as error:
+            return GpuReport(index, lost=str(error))
+        name = bus_id = None
+        try:
+            pci = ask(pynvml.nvmlDeviceGetPciInfo, handle)
+            bus_id = pci.busId if pci else None
+            name = ask(pynvml.nvmlDeviceGetUUID, handle)
+            memory = ask(pynvml.nvmlDeviceGetMemoryInfo, handle)
+            mig = ask(pynvml.nvmlDeviceGetMigMode, handle)
+            place = _filled(pynvml.nvmlDeviceGetPlatformInfo, handle, pynvml.c_nvmlPlatformInfo_v2_t())
+            pids = _pids(handle)
+            return GpuReport(
+                index,
+                uuid=name or None,
+                pci_bus_id=bus_id,
+                sku=f"{pci.pciDeviceId >> 16:04x}" if pci else None,
+                name=ask(pynvml.nvmlDeviceGetName, handle),
+                serial=ask(pynvml.nvmlDeviceGetSerial, handle),
+                tray=bytes(place)[_TRAY_AT] if place else None,
+                slot=bytes(place)[_SLOT_AT] if place else None,
+                free_bytes=memory.free if memory else None,
+                mig=bool(mig and mig[0] == pynvml.NVML_DEVICE_MIG_ENABLE),
+                processes=None if pids is None else tuple(map(describe, sorted(pids))),
+                fabric=_fabric(handle),
+                health=read_health(handle, self._xids.seen(index, handle)),
+            )
+        except GpuLost as error:
+            return GpuReport(index, name, bus_id, lost=str(error))
+
+    def read_driver(self) -> Driver:
+        if self._error is not None:
+            return Driver(error=self._error)
+        return Driver(
+            ask(pynvml.nvmlSystemGetDriverVersion),
+            ask(pynvml.nvmlSystemGetCudaDriverVersion_v2),
+            tuple(self._gpu(index) for index in range(self._count)),
+            imex_channels=software.imex_channels(),
+            bindings_major=software.bindings_major(),
+        )
+
+    def pids(self) -> set[int]:
+        found: set[int] = set()
+        for index in range(self._count):
+            try:
+                found |= _pids(pynvml.nvmlDeviceGetHandleByIndex(index)) or set()
+            except (pynvml.NVMLError, GpuLost):
+                continue
+        return found

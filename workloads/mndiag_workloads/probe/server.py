@@ -1,0 +1,52 @@
+"""The probe's own process. NVML can hang beyond the reach of any signal, and must not take the
+agent, and with it the host's reservation, along."""
+
+import socket
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+
+import msgspec
+
+from mndiag_workloads.host_report import Driver, HostReport
+from mndiag_workloads.messages import Begin
+from mndiag_workloads.probe import software
+from mndiag_workloads.wire import encode
+
+REPORT, PIDS = b"report\n", b"pids\n"
+
+
+def _readers(begin: Begin, folder: Path) -> tuple[Callable[[], Driver], Callable[[], set[int]]]:
+    if begin.simulation is None:
+        from mndiag_workloads.probe.nvml import Nvml
+
+        nvml = Nvml()
+        return nvml.read_driver, nvml.pids
+
+    from mndiag_workloads.simulation import probe
+    from mndiag_workloads.simulation.marks import Marks
+    from mndiag_workloads.simulation.scenario import Scenario
+
+    scenario = msgspec.json.decode(begin.simulation.scenario, type=Scenario)
+    tray, marks = begin.simulation.hosts.index(begin.host), Marks(folder)
+    return lambda: probe.read_driver(scenario, begin.host, tray, lambda gpu: marks.has("traffic", gpu)), set
+
+
+def serve(connection: socket.socket, folder: Path) -> None:
+    """Read a Begin, then answer each request with one line."""
+    requests = connection.makefile("rb")
+    if not (first := requests.readline()):
+        return
+    begin = msgspec.json.decode(first, type=Begin)
+    read_driver, read_pids = _readers(begin, folder)
+    mpi = software.read_mpi(begin.mpirun)
+    for request in requests:
+        if request == REPORT:
+            try:
+                report = HostReport(read_driver(), mpi, software.addresses())
+            except Exception as error:
+                # A bug, which the head could otherwise only report as a death.
+                report = HostReport(error=f"the probe failed: {' '.join(traceback.format_exception(error)[-2:])}")
+            connection.sendall(encode(report))
+        else:
+            connection.sendall(msgspec.json.encode(read_pids()) + b"\n")

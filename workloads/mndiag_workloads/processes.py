@@ -1,0 +1,40 @@
+"""Naming processes, and ending our own."""
+
+import contextlib
+import os
+import time
+from collections.abc import Collection
+
+import psutil
+
+from mndiag_workloads.host_report import Process
+
+# A rank that holds GPU memory can take a second or two to be torn down by the driver.
+KILL_PATIENCE_S = 4.0
+
+
+def describe(pid: int) -> Process:
+    try:
+        process = psutil.Process(pid)
+        return Process(pid, process.username(), (" ".join(process.cmdline()) or process.name())[:200])
+    except (psutil.Error, ValueError):
+        return Process(pid)
+
+
+def kill_descendants(spare: Collection[int] = ()) -> tuple[Process, ...]:
+    """SIGKILL and reap all that descends from this subreaper. Returns what would not die.
+
+    Process groups are not enough: each rank leads its own, and MPI daemons may detach.
+    """
+    give_up_at = time.monotonic() + KILL_PATIENCE_S
+    while left := [child for child in psutil.Process().children(recursive=True) if child.pid not in spare]:
+        if time.monotonic() > give_up_at:
+            return tuple(describe(child.pid) for child in left)
+        for child in left:
+            with contextlib.suppress(psutil.Error):
+                child.kill()
+        time.sleep(0.01)
+        for child in left:
+            with contextlib.suppress(ChildProcessError):
+                os.waitpid(child.pid, os.WNOHANG)
+    return ()

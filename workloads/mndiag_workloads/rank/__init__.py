@@ -1,0 +1,1 @@
+"""The MPI process that drives one GPU."""

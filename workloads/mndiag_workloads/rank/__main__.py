@@ -1,0 +1,48 @@
+"""What mpirun starts, once for each GPU."""
+
+import os
+import traceback
+from pathlib import Path
+
+from mndiag_workloads import linux
+from mndiag_workloads.gpu.seam import Gpu, GpuError
+from mndiag_workloads.messages import Briefing
+from mndiag_workloads.rank.uplink import Uplink
+
+
+def _open_gpu(briefing: Briefing) -> Gpu:
+    if briefing.simulation is not None:
+        from mndiag_workloads.simulation.gpu import open_simulated
+
+        return open_simulated(briefing, briefing.simulation)
+    try:
+        from mndiag_workloads.gpu.cuda import CudaGpu
+    except ImportError as error:
+        raise GpuError("open", "CUDA_UNAVAILABLE", str(error)) from error
+    work = briefing.work
+    return CudaGpu(briefing.assignment.uuid, work.size_bytes, work.handles, Path(briefing.folder))
+
+
+def main() -> None:
+    linux.die_with_parent()
+    rank = int(os.environ["OMPI_COMM_WORLD_RANK"])
+    sockets = os.environ["MNDIAG_AGENT_SOCKETS"].split(os.pathsep)
+    uplink = Uplink(sockets[rank] if len(sockets) > 1 else sockets[0], rank)
+    # Set here because mpirun would give every host the first host's value. A killed job's
+    # shared-memory files then vanish with the agent's folder.
+    for transport in ("sm", "vader"):
+        os.environ[f"OMPI_MCA_btl_{transport}_backing_directory"] = uplink.briefing.folder
+
+    from mndiag_workloads.rank.executor import Executor
+    from mndiag_workloads.rank.peers import Peers
+
+    Executor(uplink, Peers(uplink.keep_alive)).run(lambda: _open_gpu(uplink.briefing))
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except BaseException:
+        # An ordinary exit would wait in MPI_Finalize for ranks that are waiting for this one.
+        traceback.print_exc()
+        os._exit(1)

@@ -1,0 +1,1 @@
+"""The simulated rack: it replaces the GPU and the probe, and nothing else."""

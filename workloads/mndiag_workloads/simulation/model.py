@@ -1,0 +1,69 @@
+"""What a scenario does to one transfer. Pure, so that drills can run it without processes."""
+
+import random
+from typing import Literal
+
+from mndiag_workloads.simulation.scenario import Scenario, host_of
+from mndiag_workloads.testcases import Copy
+from mndiag_workloads.wire import Record
+
+LINKS = 18
+STICKY_ERROR = "CUDA_ERROR_NVLINK_UNCORRECTABLE"
+IMPORT_ERROR = "CUDA_ERROR_INVALID_HANDLE"
+
+# Published NVBandwidth figures for GB200, by engine and by whether the executor is the source.
+_PEAK_GB_PER_S = {("ce", True): 778.0, ("ce", False): 774.0, ("sm", True): 719.0, ("sm", False): 788.0}
+_OVERHEAD_S = 2e-6
+_NOISE = 0.003
+
+
+class Effect(Record, frozen=True):
+    kind: Literal["none", "corrupt", "sticky", "hang", "no-import"] = "none"
+    bystanders: int = 0
+
+
+def _dice(scenario: Scenario, *keys: object) -> random.Random:
+    return random.Random(" ".join(map(str, (scenario.seed, *keys))))
+
+
+def effect(scenario: Scenario, copy: Copy, launch: int) -> Effect:
+    ends = copy.ends
+    hosts = host_of(copy.source), host_of(copy.destination)
+    if hosts[0] != hosts[1] and scenario.find("imex_down", *hosts):
+        return Effect("no-import")
+    if scenario.find("hang", *ends):
+        return Effect("hang")
+    if dead := scenario.find("dead_gpu", *ends):
+        return Effect("sticky", dead.bystanders)
+    for fault in scenario.faults:
+        if fault.kind == "bad_pair" and {*fault.at, fault.peer} == set(ends):
+            return Effect("sticky")
+        touched = fault.kind == "flaky" and not set(fault.at).isdisjoint(ends)
+        if touched and _dice(scenario, fault.at, launch, copy.id).random() < fault.probability:
+            return Effect("sticky")
+    return Effect("corrupt" if scenario.find("corrupt", copy.source) else "none")
+
+
+def links_down(scenario: Scenario, gpu: str) -> set[int]:
+    return {fault.link for fault in scenario.faults if fault.kind == "link_down" and gpu in fault.at}
+
+
+def _speed(scenario: Scenario, gpu: str) -> float:
+    slow = scenario.find("slow_gpu", gpu)
+    return (slow.factor if slow else 1.0) * max(LINKS - len(links_down(scenario, gpu)), 1) / LINKS
+
+
+def seconds_per_copy(scenario: Scenario, copy: Copy, size_bytes: int, launch: int, sample: int) -> float:
+    speeds = [_speed(scenario, gpu) for gpu in copy.ends]
+    # The slower end sets the pace; a factor above 1 stands for a measurement gone wrong.
+    speed = min(speeds) if min(speeds) < 1 else max(speeds)
+    for fault in scenario.faults:
+        if fault.kind == "slow_fabric":
+            speed *= fault.factor
+    speed *= 1 + _dice(scenario, launch, copy.id, sample).uniform(-_NOISE, _NOISE)
+    return (size_bytes / (_PEAK_GB_PER_S[copy.engine, copy.executor == copy.source] * 1e9) + _OVERHEAD_S) / speed
+
+
+def bystanders(scenario: Scenario, gpus: list[str], copy: Copy, count: int) -> list[str]:
+    others = [gpu for gpu in gpus if gpu not in copy.ends]
+    return _dice(scenario, "bystanders").sample(others, min(count, len(others)))

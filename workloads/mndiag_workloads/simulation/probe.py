@@ -1,0 +1,69 @@
+"""What NVML would say about a simulated host."""
+
+import uuid
+from collections.abc import Callable
+
+from mndiag_workloads.host_report import Driver, Fabric, GpuReport, Health, Link, Process
+from mndiag_workloads.simulation.model import LINKS, links_down
+from mndiag_workloads.simulation.scenario import Scenario, host_of
+
+_FREE_BYTES = 188_000 << 20
+_CLUSTER = "5ca1ab1e-0000-4000-8000-000000000001"
+_FABRIC_COMPLETED, _HEALTHY_MASK = 3, 0xAA
+_PCI_DOMAINS = (0x8, 0x9, 0x18, 0x19)
+# The first driver branch of each CUDA version.
+_CUDA_OF_BRANCH = ((580, 13000), (570, 12080), (525, 12000), (450, 11000), (0, 10000))
+
+
+def _uuid(scenario: Scenario, gpu: str) -> str:
+    twin = scenario.find("duplicate_uuid", gpu)
+    return f"GPU-{uuid.uuid5(uuid.NAMESPACE_OID, twin.peer if twin else gpu)}"
+
+
+def _health(scenario: Scenario, gpu: str, used: bool) -> Health:
+    noisy = {fault.link for fault in scenario.faults if fault.kind == "noisy_link" and gpu in fault.at}
+    down = links_down(scenario, gpu)
+    links = []
+    for index in range(LINKS):
+        errors = used and index in noisy
+        # Healthy links carry lifetime counts too; only a rise is evidence.
+        counters = {"recoveries": 1 + 3 * errors, "effective errors": 40 * errors, "symbol errors": 7 + 900 * errors}
+        links.append(Link(index, index not in down, counters, 0.0))
+    return Health(tuple(links), 0, 0, remap_pending=False, remap_failed=False, throttle_reasons=0, xids=())
+
+
+def _gpu(scenario: Scenario, gpu: str, tray: int, used: bool) -> GpuReport:
+    host, index = host_of(gpu), int(gpu.rpartition("/")[2])
+    if scenario.find("lost_gpu", gpu):
+        return GpuReport(index, lost="GPU is lost")
+    name = _uuid(scenario, gpu)
+    clique = int(scenario.value("clique", host, "32766"))
+    return GpuReport(
+        index,
+        uuid=name,
+        pci_bus_id=f"{_PCI_DOMAINS[index % 4] + 0x20 * (index // 4):08X}:01:00.0",
+        sku=scenario.value("sku", host, scenario.sku).lower(),
+        name="Simulated GPU",
+        serial=f"SIM{int(name[4:12], 16):010}",
+        tray=tray,
+        slot=tray + 1,
+        free_bytes=_FREE_BYTES,
+        mig=scenario.find("mig", gpu) is not None,
+        processes=(Process(4242, "simulated", "python train.py"),) if scenario.find("busy", gpu) else (),
+        fabric=Fabric(_FABRIC_COMPLETED, 0, scenario.value("cluster", host, _CLUSTER), clique, _HEALTHY_MASK),
+        health=_health(scenario, gpu, used),
+    )
+
+
+def read_driver(scenario: Scenario, host: str, tray: int, has_carried_traffic: Callable[[str], bool]) -> Driver:
+    version = scenario.value("driver", host, "580.95.05")
+    branch = int(version.partition(".")[0])
+    cuda_version = next(cuda for first, cuda in _CUDA_OF_BRANCH if branch >= first)
+    gpus = [] if scenario.find("no_gpus", host) else [f"{host}/{i}" for i in range(scenario.gpus_per_host)]
+    return Driver(
+        version,
+        cuda_version,
+        tuple(_gpu(scenario, gpu, tray, has_carried_traffic(gpu)) for gpu in gpus),
+        imex_channels=() if scenario.find("no_imex_channel", host) else (0,),
+        bindings_major=cuda_version // 1000,
+    )

@@ -1,0 +1,42 @@
+"""A simulated rack and its faults, with host ranges already expanded."""
+
+from typing import Annotated
+
+import msgspec
+
+from mndiag_workloads.wire import Record
+
+
+class Fault(Record, frozen=True):
+    kind: str
+    # GPUs or hosts, as the kind demands.
+    at: tuple[str, ...] = ()
+    peer: str = ""
+    bystanders: Annotated[int, msgspec.Meta(ge=0)] = 0
+    probability: Annotated[float, msgspec.Meta(ge=0, le=1)] = 1.0
+    factor: Annotated[float, msgspec.Meta(ge=1e-6, le=1e6)] = 1.0
+    link: Annotated[int, msgspec.Meta(ge=0, le=17)] = 0
+    value: str = ""
+
+
+class Scenario(Record, frozen=True):
+    gpus_per_host: int = 4
+    sku: str = "2941"
+    seed: int = 1
+    seconds_per_transfer: float = 0.0
+    faults: tuple[Fault, ...] = ()
+
+    def find(self, kind: str, *places: str) -> Fault | None:
+        """The first fault of that kind at any of these GPUs or hosts."""
+        for fault in self.faults:
+            if fault.kind == kind and any(place in fault.at for place in places):
+                return fault
+        return None
+
+    def value(self, kind: str, host: str, default: str) -> str:
+        fault = self.find(kind, host)
+        return fault.value if fault else default
+
+
+def host_of(gpu: str) -> str:
+    return gpu.rpartition("/")[0]

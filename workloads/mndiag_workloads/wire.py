@@ -1,0 +1,20 @@
+"""Records, and how they travel: one line of JSON each. Nothing is ever unpickled."""
+
+import msgspec
+
+# An agent prints this line first, so that the head can skip login banners and shell noise.
+GREETING = b"mndiag-agent "
+MAX_REPORT_BYTES = 1 << 20
+MAX_ORDER_BYTES = 64 << 20
+
+
+class Record(msgspec.Struct, frozen=True, omit_defaults=True):
+    """An immutable value."""
+
+
+class Message(Record, frozen=True, tag=True):
+    """A record that names its own type. Journals store these names, so they never change."""
+
+
+def encode(message: Message) -> bytes:
+    return msgspec.json.encode(message) + b"\n"
