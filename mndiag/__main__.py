@@ -1,0 +1,5 @@
+import sys
+
+from mndiag.cli import main
+
+sys.exit(main())

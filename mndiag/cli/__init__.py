@@ -1,0 +1,30 @@
+"""The command line. Heavy imports wait until they are needed, so that help and refusals are quick."""
+
+import sys
+import traceback
+from collections.abc import Sequence
+
+from mndiag.cli import arguments
+from mndiag.findings import Refusal, finding
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command and return its exit status."""
+    words = list(sys.argv[1:] if argv is None else argv)
+    style = arguments.output_style(words)
+    try:
+        options = arguments.parse(words)
+        from mndiag.cli import commands
+
+        return commands.COMMANDS[options.command](options, style)
+    except Refusal as refusal:
+        problem = refusal.finding
+    except KeyboardInterrupt:
+        problem = finding("interrupted", "Interrupted.", remedy="Run the command again.")
+    except Exception as error:
+        traceback.print_exc()
+        problem = finding("internal-error", f"{type(error).__name__}: {error}")
+
+    from mndiag.cli.output import show_refusal
+
+    return show_refusal(problem, style)

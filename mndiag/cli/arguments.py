@@ -1,0 +1,166 @@
+"""The options of each command."""
+
+import argparse
+import contextlib
+from typing import NamedTuple, NoReturn
+
+from mndiag import __version__
+from mndiag.findings import Refusal, suggestion
+
+_DESCRIPTION = """\
+Test whether the GPUs of an NVLink domain can reach each other's memory, how fast,
+and which part is at fault.
+
+other commands:
+  mndiag report RUN_DIR     judge and render a stored run again"""
+_EXAMPLES = """\
+examples:
+  mndiag --simulate healthy                            try it without GPUs
+  mndiag --hostList 'node01;node02' --run bandwidth    the bandwidth matrix
+  mndiag --hostfile hosts.txt --gpuPairs all           every pair in turn
+  mndiag --hostList 'node[01-18]' --focus node07       after a repair
+
+Exit status: 0 Pass, 1 Fail, 3 Skip; anything else means that there is no full verdict."""
+
+
+class Style(NamedTuple):
+    """What must be known even of a command line that is otherwise wrong."""
+
+    json: bool
+    dcgmi_status: bool
+    simulated: bool
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, prog: str, description: str = "", epilog: str = "", add_help: bool = True) -> None:
+        formatter = argparse.RawDescriptionHelpFormatter
+        usage = "%(prog)s RUN_DIR [options]" if prog.endswith("report") else "%(prog)s HOSTS [options]"
+        super().__init__(
+            prog, usage, description, epilog, formatter_class=formatter, allow_abbrev=False, add_help=add_help
+        )
+
+    def error(self, message: str) -> NoReturn:
+        raise Refusal("usage", f"{message[0].upper()}{message[1:]}.")
+
+    def parse(self, words: list[str]) -> argparse.Namespace:
+        options, unknown = self.parse_known_args(words)
+        if unknown:
+            names = [*self._option_string_actions, *_COMMANDS]
+            raise Refusal("usage", f"Unknown argument {unknown[0]!r}.{suggestion(unknown[0].partition('=')[0], names)}")
+        return options
+
+
+class _Once(argparse.Action):
+    """A second host list must not silently replace the first."""
+
+    def __call__(
+        self, parser: argparse.ArgumentParser, namespace: argparse.Namespace, value: object, option: str | None = None
+    ) -> None:
+        if getattr(namespace, self.dest) is not None:
+            parser.error(f"argument {option}: may be given only once")
+        setattr(namespace, self.dest, value)
+
+
+def _add_hosts(parser: _Parser) -> None:
+    group = parser.add_argument_group("hosts")
+    source = group.add_mutually_exclusive_group()
+    source.add_argument("--hostList", metavar="LIST", action=_Once, help="as 'node01;node02' or 'node[01-18]'")
+    source.add_argument("--hostfile", metavar="FILE", action=_Once, help="a file of hosts, one or more to a line")
+    group.add_argument(
+        "--simulate", metavar="NAME_OR_FILE", help="a simulated rack: healthy, nvl72, dead-gpu, ... or a scenario file"
+    )
+    group.add_argument("--ssh-config", metavar="FILE", help="as ssh -F")
+    group.add_argument("--remote-python", metavar="PATH", help="the Python that has mndiag on the hosts")
+    group.add_argument(
+        "--hostEngineAddress",
+        metavar="HOST",
+        default="localhost",
+        help="the host that runs mpirun (default: the first)",
+    )
+    group.add_argument(
+        "--allow-sku",
+        metavar="HEX",
+        action="append",
+        default=[],
+        help="a PCI device ID to accept besides 2941 and 31c2",
+    )
+    group.add_argument(
+        "--exclude", metavar="GPU", action="append", default=[], help="leave out this GPU (host/index or UUID)"
+    )
+    group.add_argument("--log-dir", metavar="DIR", help="where run folders go (default: $DCGM_HOME_DIR, else ./logs)")
+
+
+def _add_work(parser: _Parser) -> None:
+    group = parser.add_argument_group("what to run")
+    group.add_argument("-r", "--run", metavar="NAME", help="bandwidth, also called mnnvbandwidth (the default)")
+    group.add_argument(
+        "-p",
+        "--parameters",
+        metavar="ITEMS",
+        action="append",
+        default=[],
+        help="as 'mnnvbandwidth.bufferSize=64;mnnvbandwidth.testSamples=5'",
+    )
+    group.add_argument("--gpuPairs", metavar="all", help="test every pair of GPUs, in both directions")
+    group.add_argument(
+        "--schedule",
+        choices=("sequential", "rounds", "isolated"),
+        help="one pair at a time, disjoint pairs at once, or a launch for each pair",
+    )
+    group.add_argument(
+        "--focus", metavar="HOST_OR_GPU", action="append", default=[], help="only the pairs that touch it"
+    )
+    group.add_argument("--retest", metavar="RUN_DIR", help="only what that run failed or left untested")
+    group.add_argument("--seed", metavar="N", help="repeat an earlier choice of sampled pairs")
+    group.add_argument("--step-timeout", metavar="SECONDS", help="how long a step may overrun before it counts as hung")
+    group.add_argument("--dry-run", action="store_true", help="validate and print the request; contact nothing")
+    group = parser.add_argument_group("making slowness a failure")
+    group.add_argument("--min-bandwidth", metavar="GB_PER_S", help="below this floor")
+    group.add_argument("--max-deviation", metavar="PERCENT", help="this far below the run's healthy rate")
+    group.add_argument("--baseline", metavar="RUN_DIR", help="below an earlier run")
+
+
+def _add_output(parser: _Parser) -> None:
+    group = parser.add_argument_group("output")
+    group.add_argument("-j", "--json", action="store_true", help="one JSON object on stdout, whatever happens")
+    group.add_argument(
+        "--exit-status", choices=("mndiag", "dcgmi"), help="dcgmi: 0 for any verdict, 1 for a usage error"
+    )
+
+
+def _run_parser() -> _Parser:
+    parser = _Parser("mndiag", _DESCRIPTION, _EXAMPLES)
+    parser.add_argument("--version", action="version", version=f"mndiag {__version__}")
+    for add in (_add_hosts, _add_work, _add_output):
+        add(parser)
+    return parser
+
+
+def _report_parser() -> _Parser:
+    parser = _Parser("mndiag report", "Judge and render a stored run again, from its journal alone.")
+    parser.add_argument("run_dir", metavar="RUN_DIR", help="a run folder")
+    _add_output(parser)
+    return parser
+
+
+_COMMANDS = {"report": _report_parser}
+
+
+def output_style(words: list[str]) -> Style:
+    lenient = _Parser("mndiag", add_help=False)
+    for option in ("--exit-status", "--simulate"):
+        lenient.add_argument(option, nargs="?")
+    lenient.add_argument("-j", "--json", action="store_true")
+    with contextlib.suppress(Refusal):
+        seen, _ = lenient.parse_known_args(words)
+        return Style(seen.json, seen.exit_status == "dcgmi", seen.simulate is not None)
+    return Style("--json" in words or "-j" in words, False, False)
+
+
+def parse(words: list[str]) -> argparse.Namespace:
+    if words and words[0] in _COMMANDS:
+        command, options = words[0], _COMMANDS[words[0]]().parse(words[1:])
+    else:
+        command, options = "run", _run_parser().parse(words)
+    options.command = command
+    return options

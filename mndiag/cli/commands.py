@@ -1,0 +1,86 @@
+"""What each command does."""
+
+import os
+import time
+import traceback
+from argparse import Namespace
+from collections.abc import Callable
+from datetime import UTC, datetime
+
+import msgspec
+
+from mndiag import __version__
+from mndiag.cli.arguments import Style
+from mndiag.cli.output import show
+from mndiag.cli.validation import Validated, validate
+from mndiag.execution.signals import Signals
+from mndiag.findings import finding
+from mndiag.journal.entries import FORMAT, Ended, Entry, Noted, Opened
+from mndiag.journal.folder import LOGS, RESULT, RunFolder, read_history
+from mndiag.journal.history import History
+from mndiag.reports.json_report import render_json
+from mndiag.reports.text import render_request, render_text
+from mndiag.result.judge import judge, without_run
+from mndiag_workloads.messages import Simulation
+
+
+def _contact_hosts(options: Namespace, valid: Validated, history: History, folder: RunFolder, signals: Signals) -> None:
+    from mndiag.execution.progress import Progress
+    from mndiag.execution.run import Access, Run
+    from mndiag.hosts.reach import Reach
+
+    rehearsal, simulation = valid.rehearsal, None
+    if rehearsal is not None:
+        scenario = msgspec.json.encode(rehearsal.scenario).decode()
+        simulation = Simulation(scenario, valid.request.hosts, str(valid.log_dir.resolve()))
+    reach = Reach(rehearsal is not None and not rehearsal.over_ssh, options.ssh_config, options.remote_python)
+    access = Access(reach, valid.first_host, os.environ.get("DCGM_MNDIAG_MPIRUN_PATH"), simulation)
+    with Progress(rehearsal is not None) as progress:
+        Run(history, folder, access, signals, progress).carry_out()
+
+
+def run(options: Namespace, style: Style) -> int:
+    valid = validate(options)
+    if options.dry_run:
+        result = without_run(valid.notes, style.simulated, valid.request)
+        return show(result, render_request(result), style)
+    with Signals() as signals:
+        started_at, folder = time.monotonic(), RunFolder(valid.log_dir)
+        history = History(Opened(FORMAT, __version__, datetime.now(UTC).isoformat(timespec="seconds"), valid.request))
+        folder.record(history.opened)
+
+        def record(entry: Entry) -> None:
+            history.add(entry)
+            folder.record(entry)
+
+        for note in valid.notes:
+            record(Noted(note))
+        try:
+            if valid.request.reason_to_skip is None:
+                _contact_hosts(options, valid, history, folder, signals)
+        except Exception as error:
+            # Even a bug must not cost the results so far.
+            traceback.print_exc()
+            record(Noted(finding("internal-error", f"{type(error).__name__}: {error}")))
+        record(Ended(round(time.monotonic() - started_at, 2)))
+
+        # The files come first: after a hang-up there may be no screen to write to.
+        run_dir = str(folder.path) if folder.exists else None
+        result = judge(history, run_dir)
+        folder.append(LOGS["stdout"], render_text(result).encode())
+        if folder.problem is None:
+            folder.replace(RESULT, render_json(result))
+        if folder.problem is not None:
+            record(Noted(folder.problem))
+            result = judge(history, run_dir)
+            folder.replace(RESULT, render_json(result))
+        folder.close()
+        return show(result, render_text(result), style)
+
+
+def report(options: Namespace, style: Style) -> int:
+    result = judge(read_history(options.run_dir), options.run_dir)
+    return show(result, render_text(result), style)
+
+
+COMMANDS: dict[str, Callable[[Namespace, Style], int]] = {"run": run, "report": report}

@@ -1,0 +1,64 @@
+"""What --retest and --baseline take from a stored run."""
+
+from typing import NamedTuple
+
+from mndiag.findings import Refusal, quoted
+from mndiag.journal.evidence import Evidence
+from mndiag.journal.folder import read_history
+from mndiag.journal.history import History, Pair
+from mndiag.plan.recovery import given_up
+from mndiag.request.parameters import Parameters
+from mndiag.request.records import Baseline, Request
+from mndiag.result.judge import judge
+from mndiag.result.speed import Speed
+from mndiag.result.transfers import Tally
+
+
+class Retest(NamedTuple):
+    request: Request
+    # None if that run never got as far as a plan, so that everything is left.
+    pairs: tuple[Pair, ...] | None
+    gpus: tuple[str, ...]
+
+
+def _read(option: str, run_dir: str, simulated: bool) -> History:
+    history = read_history(run_dir)
+    if (history.request.simulate is not None) != simulated:
+        kinds = ("a real", "simulated") if simulated else ("a simulated", "real")
+        raise Refusal("bad-parameter", f"{option} {quoted(run_dir)} is {kinds[0]} run, and this one is {kinds[1]}.")
+    return history
+
+
+def read_retest(run_dir: str, simulated: bool) -> Retest:
+    history = _read("--retest", run_dir, simulated)
+    if not history.planned:
+        return Retest(history.request, None, ())
+    evidence = Evidence(history)
+    statuses = Tally(evidence, Speed(evidence), given_up(evidence)).pair_statuses
+    pairs = {pair for pair, status in statuses.items() if status != "Pass"}
+    pairs |= {history.pair_of(attempt.copy) for attempt in evidence.attempts if attempt.failure}
+    result = judge(history, run_dir)
+    # A failure that no pair carries, such as a GPU off the bus, calls for all pairs of what it names.
+    covered = {gpu for pair in pairs for gpu in pair}
+    named = {place for each in result.findings if each.severity == "error" for place in each.where}
+    gpus = sorted(named.intersection(gpu.id for gpu in result.gpus) - covered)
+    if not pairs and not gpus and result.status != "Pass":
+        return Retest(history.request, None, ())
+    if history.request.parameters.all_pairs:
+        pairs |= {(second, first) for first, second in pairs}
+    return Retest(history.request, tuple(sorted(pairs)), tuple(gpus))
+
+
+def read_baseline(run_dir: str, simulated: bool, parameters: Parameters) -> Baseline:
+    history = _read("--baseline", run_dir, simulated)
+    if (size_mib := history.request.parameters.size_mib) != parameters.size_mib:
+        raise Refusal(
+            "bad-parameter",
+            f"The baseline {quoted(run_dir)} used bufferSize={size_mib} and this run {parameters.size_mib}; "
+            "rates are compared only at one size.",
+        )
+    speed = Speed(Evidence(history))
+    if missing := [name for name in parameters.testcases if name not in speed.healthy]:
+        raise Refusal("bad-parameter", f"The baseline {quoted(run_dir)} has no rates for {', '.join(missing)}.")
+    uuids = {name: gpu.report.uuid for name, gpu in history.inventory().gpus.items() if gpu.report.uuid}
+    return speed.as_baseline(run_dir, uuids)

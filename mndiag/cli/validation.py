@@ -1,0 +1,178 @@
+"""From options and the environment to a request, before any host is contacted."""
+
+import math
+import os
+import re
+import secrets
+from argparse import Namespace
+from pathlib import Path
+from typing import NamedTuple
+
+from mndiag.cli.earlier import read_baseline, read_retest
+from mndiag.findings import Finding, Refusal, finding, quoted, suggestion
+from mndiag.request.hostlist import Host, parse_host_list, read_host_file
+from mndiag.request.names import listed
+from mndiag.request.parameters import RUN_NAME, parse_parameters
+from mndiag.request.records import SMALLEST_JUDGED_MIB, Request
+from mndiag.request.scenario import Rehearsal, load_scenario
+
+
+class Validated(NamedTuple):
+    request: Request
+    notes: list[Finding]
+    rehearsal: Rehearsal | None
+    first_host: str
+    log_dir: Path
+
+
+def _number(option: str, text: str | None, below: float = math.inf) -> float | None:
+    if text is None:
+        return None
+    if not re.fullmatch(r"[0-9]{1,12}(\.[0-9]*)?|\.[0-9]+", text) or not 0 < float(text) < below:
+        limit = f" and below {below:g}" if below < math.inf else ""
+        raise Refusal("bad-parameter", f"{option} is {quoted(text)}; it takes a plain decimal number above 0{limit}.")
+    return float(text)
+
+
+def _seed(text: str | None, otherwise: int) -> int:
+    if text is not None and not re.fullmatch(r"[0-9]{1,15}", text):
+        raise Refusal("bad-parameter", f"--seed is {quoted(text)}; it takes a whole number of up to 15 digits.")
+    return otherwise if text is None else int(text)
+
+
+def _skus(given: list[str]) -> tuple[str, ...]:
+    """dcgmi's variable may follow a device ID with a subsystem ID."""
+    skus = []
+    for source, text in [("DCGM_MNDIAG_SUPPORTED_SKUS", os.environ.get("DCGM_MNDIAG_SUPPORTED_SKUS", ""))] + [
+        ("--allow-sku", each) for each in given
+    ]:
+        for item in filter(None, "".join(text.lower().split()).split(",")):
+            if not (match := re.fullmatch(r"(?:0x)?([0-9a-f]{4})(?:[0-9a-f]{4})?", item)):
+                raise Refusal(
+                    "bad-parameter", f"{source} has {quoted(item)}; a PCI device ID is four hex digits, as 2941."
+                )
+            skus.append(match[1])
+    return tuple(dict.fromkeys(skus))
+
+
+def _places(option: str, given: list[str], hosts: tuple[str, ...]) -> tuple[str, ...]:
+    """Hosts and GPUs, with ranges expanded. Whether a GPU exists is known only after the inventory."""
+    places: list[str] = []
+    for item in (item.strip() for text in given for item in re.split(r"[;,](?![^\[]*\])", text)):
+        if item.upper().startswith("GPU-") and item.lower() not in map(str.lower, hosts):
+            places.append(item)
+            continue
+        names, slash, index = item.partition("/")
+        if not names or (slash and not re.fullmatch(r"[0-9]{1,4}", index)):
+            raise Refusal("bad-parameter", f"{option} is {quoted(item)}; it takes a host, host/index or a GPU's UUID.")
+        for host in parse_host_list(names, option):
+            if host.name.lower() not in map(str.lower, hosts):
+                raise Refusal(
+                    "unknown-gpu",
+                    f"{option} names {host.name}, which is not a host of this run.{suggestion(host.name, hosts)}",
+                )
+            places.append(f"{host.name}/{int(index)}" if slash else host.name)
+    return tuple(places)
+
+
+def _first_host(address: str, hosts: tuple[str, ...]) -> str:
+    named = parse_host_list(address, "--hostEngineAddress")[0].name
+    for host in hosts:
+        if host.lower() == named.lower():
+            return host
+    if named in ("localhost", "127.0.0.1"):
+        return hosts[0]
+    raise Refusal(
+        "bad-hosts", f"--hostEngineAddress {quoted(named)} is not one of the hosts.{suggestion(named, hosts)}"
+    )
+
+
+def _reach_options(options: Namespace) -> tuple[str, ...]:
+    if options.ssh_config not in (None, "none") and not os.access(options.ssh_config, os.R_OK):
+        raise Refusal("bad-parameter", f"Cannot read the SSH configuration {quoted(options.ssh_config)}.")
+    given = [
+        ("--simulate", options.simulate),
+        ("--ssh-config", options.ssh_config),
+        ("--remote-python", options.remote_python),
+    ]
+    given += [("--allow-sku", sku) for sku in options.allow_sku]
+    return tuple(word for option in given if option[1] is not None for word in option)
+
+
+def _named_hosts(options: Namespace) -> tuple[Host, ...] | None:
+    if options.hostList is not None:
+        return parse_host_list(options.hostList)
+    return None if options.hostfile is None else read_host_file(options.hostfile)
+
+
+def _notes(hosts: tuple[Host, ...], ignored_keys: list[str]) -> list[Finding]:
+    notes = [finding("ignored", f"{key} changes nothing in this run.") for key in ignored_keys]
+    if suffixed := [host for host in hosts if host.ignored]:
+        entries = listed(host.name + host.ignored for host in suffixed)
+        message = (
+            f"Ports, sockets and GPU lists concern dcgmi's host engine and are ignored: {entries}. "
+            "All GPUs are tested unless --exclude names them, and the SSH port comes from SSH's configuration."
+        )
+        notes.append(finding("ignored", message, (host.name for host in suffixed)))
+    return notes
+
+
+def validate(options: Namespace) -> Validated:
+    simulated = options.simulate is not None
+    retest = read_retest(options.retest, simulated) if options.retest is not None else None
+    earlier = retest.request if retest else None
+    hosts = _named_hosts(options)
+    if hosts is None and earlier:
+        hosts = tuple(Host(name, earlier.users.get(name)) for name in earlier.hosts)
+    if hosts is None and not simulated:
+        raise Refusal("usage", "Name the hosts with --hostList or --hostfile, or try --simulate healthy.")
+    items = options.parameters + ([] if options.gpuPairs is None else [f"{RUN_NAME}.gpuPairs={options.gpuPairs}"])
+    parameters, ignored_keys = parse_parameters(options.run, items, earlier.parameters if earlier else None)
+    rehearsal = load_scenario(options.simulate, hosts) if simulated else None
+    hosts = rehearsal.hosts if rehearsal else hosts or ()
+    names = tuple(host.name for host in hosts)
+    if retest and (
+        absent := sorted(
+            {gpu.partition("/")[0] for pair in (*(retest.pairs or ()), retest.gpus) for gpu in pair} - set(names)
+        )
+    ):
+        raise Refusal("bad-hosts", f"--retest has work left on {listed(absent)}, which this run does not name.")
+
+    floor, deviation = (
+        _number("--min-bandwidth", options.min_bandwidth),
+        _number("--max-deviation", options.max_deviation, 100),
+    )
+    baseline_dir = options.baseline
+    if earlier and floor is None and deviation is None and baseline_dir is None:
+        # What failed as too slow must be held to the same limits.
+        floor, deviation = earlier.min_gb_per_s, earlier.max_deviation_percent
+        baseline_dir = earlier.baseline.run_dir if earlier.baseline else None
+    if (floor or deviation or baseline_dir is not None) and parameters.size_mib < SMALLEST_JUDGED_MIB:
+        raise Refusal(
+            "bad-parameter",
+            f"A limit on speed would judge nothing: copies of {parameters.size_mib} MiB are too small to measure it. "
+            f"Set {RUN_NAME}.bufferSize to {SMALLEST_JUDGED_MIB} or more.",
+        )
+    request = Request(
+        hosts=names,
+        parameters=parameters,
+        schedule=options.schedule or ("sequential" if parameters.all_pairs else "rounds"),
+        seed=_seed(options.seed, earlier.seed if earlier else secrets.randbits(32)),
+        simulate=options.simulate,
+        simulated_transfer_s=rehearsal.scenario.seconds_per_transfer if rehearsal else 0.0,
+        step_timeout_s=_number("--step-timeout", options.step_timeout),
+        skus=_skus(options.allow_sku + list(earlier.skus if earlier else ())),
+        exclude=_places("--exclude", options.exclude, names) or (earlier.exclude if earlier else ()),
+        focus=_places("--focus", options.focus, names),
+        retest=retest.pairs if retest else None,
+        retest_gpus=retest.gpus if retest else (),
+        min_gb_per_s=floor,
+        max_deviation_percent=deviation,
+        baseline=None if baseline_dir is None else read_baseline(baseline_dir, simulated, parameters),
+        users={host.name: host.user for host in hosts if host.user},
+        reach_options=_reach_options(options),
+    )
+    log_dir = Path(os.environ.get("DCGM_HOME_DIR", "logs") if options.log_dir is None else options.log_dir)
+    return Validated(
+        request, _notes(hosts, ignored_keys), rehearsal, _first_host(options.hostEngineAddress, names), log_dir
+    )

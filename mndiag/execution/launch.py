@@ -1,0 +1,237 @@
+"""One start of mpirun. It is complete when every rank has said so, whatever mpirun's exit status."""
+
+import math
+import re
+import secrets
+import time
+from pathlib import PurePath
+
+from mndiag.execution.bridge import Bridge
+from mndiag.execution.progress import Progress
+from mndiag.findings import finding
+from mndiag.hosts.networks import choose_networks
+from mndiag.journal.entries import Landed, Launched
+from mndiag.journal.evidence import ends_launch
+from mndiag.plan.schedule import Launch, assign
+from mndiag.request.names import fold, host_of, listed
+from mndiag_workloads import messages as m
+from mndiag_workloads.wire import Record
+
+_ANSWER_LIMIT_S = 20.0
+# After a hang, others that began at the same moment get this long to show.
+_HANG_SETTLING_S = 0.7
+# Reports from other hosts can trail mpirun's exit.
+_EXIT_SETTLING_S = 2.0
+_FINALIZE_LIMIT_S = 5.0
+_ENDING_LIMIT_S = 5.5
+
+
+class Site(Record, frozen=True):
+    """Where mpirun runs."""
+
+    first_host: str
+    # For simulated hosts that are all this machine: each one's agent.
+    local_sockets: dict[str, str] | None = None
+
+
+class Flight:
+    def __init__(self, bridge: Bridge, launch: Launch, site: Site, progress: Progress) -> None:
+        self._bridge = bridge
+        self._launch = launch
+        self._site = site
+        self._progress = progress
+        self._inventory = bridge.history.inventory()
+        gpus = sorted(self._inventory.active, key=lambda gpu: gpu.host != site.first_host)
+        self._assignments = assign(launch, gpus)
+        self._by_host: dict[str, list[m.Assignment]] = {}
+        for assignment in self._assignments:
+            self._by_host.setdefault(host_of(assignment.gpu), []).append(assignment)
+        self._launcher = next(iter(self._by_host))
+        # Labels, since host names need not resolve for mpirun and may be anything to it.
+        self._hosts_by_label = {f"mndiag-host{number}": host for number, host in enumerate(self._by_host) if number}
+        self._awaited = {copy.id: copy for copy in launch.parallel + launch.serial}
+        self._ready: set[str] = set()
+        self._finished: set[str] = set()
+        self._stuck_gpus: list[str] = []
+        self._counts: dict[str, int] = {}
+        self._complaints = ""
+        self._mpirun_status: int | None = None
+        self._killed: str | None = None
+        self._trouble: str | None = None
+        self._rank_lost = False
+        self._end_at = math.inf
+        self._moved_at = time.monotonic()
+
+    def fly(self) -> bool:
+        """Whether every rank finished."""
+        if self._prepare():
+            self._bridge.record(Launched(tuple(copy.id for copy in self._launch.serial)))
+            self._bridge.fleet.send(self._launcher, self._mpirun_order())
+            self._watch()
+            self._end()
+            self._bridge.record(Landed(self._all(self._ready), self._explain(), tuple(self._stuck_gpus)))
+        return self._all(self._finished)
+
+    def _all(self, gpus: set[str]) -> bool:
+        return len(gpus) == len(self._assignments)
+
+    def _prepare(self) -> bool:
+        bridge, request = self._bridge, self._bridge.history.request
+        number = len(bridge.history.launches) + 1
+        work = m.Work(
+            number, secrets.randbits(63), request.size_bytes, request.parameters.samples, self._inventory.handles,
+            request.patience_s,
+        )  # fmt: skip
+        sockets = self._site.local_sockets
+        rack_folder = str(PurePath(sockets[self._site.first_host]).parent) if sockets else None
+        remaining_s, watch = bridge.deadline_at - time.monotonic(), not request.parameters.all_pairs
+        for host, assignments in self._by_host.items():
+            bridge.fleet.send(host, m.Prepare(work, tuple(assignments), remaining_s, watch, rack_folder))
+        silent = bridge.gather(self._by_host, lambda _, report: isinstance(report, m.Prepared), _ANSWER_LIMIT_S, 0)
+        for host in [] if bridge.halted else silent:
+            bridge.expel(host, "its agent did not accept the launch")
+        bridge.log("stdout", f"Launch {number}: {len(self._assignments)} ranks on {fold(self._by_host)}\n")
+        return not bridge.halted
+
+    def _mpirun_order(self) -> m.StartMpirun:
+        if (sockets := self._site.local_sockets) is not None:
+            by_rank = tuple(sockets[host_of(each.gpu)] for each in self._assignments)
+            return m.StartMpirun((("localhost", len(by_rank)),), sockets=by_rank)
+        labelled = {"localhost": self._launcher} | self._hosts_by_label
+        slots = tuple((label, len(self._by_host[host])) for label, host in labelled.items())
+        if not self._bridge.history.request.parameters.detect_interfaces:
+            return m.StartMpirun(slots)
+        return m.StartMpirun(
+            slots, choose_networks([self._inventory.reports[host].addresses for host in self._by_host])
+        )
+
+    def _end_within(self, seconds: float) -> None:
+        self._end_at = min(self._end_at, time.monotonic() + seconds)
+
+    def _watch(self) -> None:
+        started_at = self._moved_at = time.monotonic()
+        # Longer than any rank's own allowance, so that a stuck rank is named rather than the job.
+        stall_limit_s = self._bridge.history.request.patience_s + m.RELEASE_ALLOWANCE_S + 5
+        while not self._bridge.halted and (now := time.monotonic()) < self._end_at:
+            if not self._all(self._ready):
+                if now - started_at > m.START_UP_ALLOWANCE_S:
+                    late = {host_of(each.gpu) for each in self._assignments if each.gpu not in self._ready}
+                    self._trouble = f"the ranks on {fold(late)} did not start within {m.START_UP_ALLOWANCE_S} s"
+                    return
+            elif now - self._moved_at > stall_limit_s:
+                self._trouble = f"all ranks waited for each other for {stall_limit_s:.0f} s; check MPI's network"
+                return
+            if event := self._bridge.receive(min(self._end_at, self._bridge.deadline_at) - now):
+                self._handle(*event)
+
+    def _end(self) -> None:
+        bridge = self._bridge
+        for host in self._by_host:
+            bridge.fleet.send(host, m.EndLaunch())
+        for host in bridge.gather(self._by_host, self._handle, _ANSWER_LIMIT_S, _ENDING_LIMIT_S):
+            bridge.expel(host, "its agent did not confirm the end of the launch")
+
+    def _explain(self) -> str | None:
+        """What went wrong with MPI itself, if anything."""
+        if self._killed or self._rank_lost or self._trouble:
+            trouble = self._killed or (None if self._rank_lost else self._trouble)
+        elif self._mpirun_status is None or (self._mpirun_status == 0 and self._all(self._finished)):
+            trouble = None
+        else:
+            unfinished = "" if self._all(self._finished) else " before its ranks had finished"
+            trouble = f"mpirun exited with status {self._mpirun_status}{unfinished}"
+        if trouble is None or self._bridge.closed:
+            return None
+        said = " ".join(re.sub(r"-{10,}", "", self._complaints).split())[:400]
+        return f"{trouble}: {said}" if said and not self._all(self._ready) else trouble
+
+    def _is_plausible(self, host: str, report: m.Report) -> bool:
+        """A host speaks only for its own ranks, and only of this launch's copies."""
+        gpus = [each.gpu for each in self._by_host.get(host, ())]
+        match report:
+            case m.Outcome():
+                copy = self._awaited.get(report.copy)
+                return (
+                    copy is not None
+                    and copy.destination in gpus
+                    and (not report.failure or report.failure.gpu in copy.ends)
+                )
+            case m.Incident():
+                copies = self._bridge.history.copies
+                own = report.copy is None or (
+                    0 <= report.copy < len(copies) and report.failure.gpu in copies[report.copy].ends
+                )
+                return own and report.failure.gpu in gpus
+            case m.Ready() | m.Finished():
+                return report.gpu in gpus
+            case m.LaunchEnded():
+                return set(report.stuck_gpus) <= set(gpus)
+            case m.StartDaemon():
+                return host == self._launcher and report.label in self._hosts_by_label
+            case m.Exited():
+                return host == (self._launcher if report.label is None else self._hosts_by_label.get(report.label))
+        return True
+
+    def _handle(self, host: str, report: m.Report) -> bool:
+        """True once the host has ended its part."""
+        bridge = self._bridge
+        if not self._is_plausible(host, report):
+            bridge.expel(host, f"it sent a {type(report).__name__} that is not its to send")
+            return False
+        match report:
+            case m.Outcome():
+                self._outcome(report)
+            case m.Incident():
+                bridge.record(report)
+                bridge.log("stderr", f"{report.failure}\n")
+                if ends_launch(report.failure):
+                    self._rank_lost = True
+                    self._end_within(_HANG_SETTLING_S if report.failure.error == m.HANG else 0)
+            case m.Heartbeat() if self._counts.get(host, 0) != report.progress:
+                self._counts[host], self._moved_at = report.progress, time.monotonic()
+            case m.Ready():
+                self._ready.add(report.gpu)
+                self._moved_at = time.monotonic()
+            case m.Finished():
+                self._finished.add(report.gpu)
+                if self._all(self._finished):
+                    self._end_within(_FINALIZE_LIMIT_S if self._mpirun_status is None else 0)
+            case m.StartDaemon():
+                bridge.fleet.send(self._hosts_by_label[report.label], report)
+            case m.Exited():
+                self._exited(host, report)
+            case m.Output():
+                bridge.log(report.stream, report.text)
+                self._complaints = (self._complaints + report.text)[:2000]
+            case m.Intruder() if not bridge.halted:
+                message = f"{host}: another process began to use a GPU during the run: {listed(report.processes)}."
+                bridge.note(finding("foreign-process", message, [host]))
+            case m.LaunchEnded():
+                self._stuck_gpus += report.stuck_gpus
+                return True
+        return False
+
+    def _outcome(self, outcome: m.Outcome) -> None:
+        copy = self._awaited.pop(outcome.copy)
+        self._bridge.record(outcome)
+        self._progress.count(failed=outcome.failure is not None)
+        what = f"{copy.testcase} {copy.source} -> {copy.destination}, executed by {copy.executor}"
+        if outcome.failure is None:
+            self._bridge.log("stdout", f"{what}: {outcome.gb_per_s:.2f} GB/s\n")
+        else:
+            self._bridge.log("stderr", f"{what}: {outcome.failure}\n")
+
+    def _exited(self, host: str, report: m.Exited) -> None:
+        name = "mpirun" if report.label is None else "the MPI daemon"
+        # A daemon runs under a shell, which reports a signal as 128 plus its number.
+        signal = -report.status if report.status < 0 or report.label is None else report.status - 128
+        if 0 < signal < 32:
+            self._killed = self._killed or f"{name} on {host} was killed by signal {signal}"
+        if report.label is None:
+            self._mpirun_status = report.status
+            self._end_within(0 if self._all(self._finished) or not self._ready else _EXIT_SETTLING_S)
+        else:
+            self._bridge.fleet.send(self._launcher, report)
+            if report.status != 0:
+                self._trouble = self._trouble or f"{name} on {host} exited with status {report.status}"
+                self._end_within(_EXIT_SETTLING_S)

@@ -1,0 +1,155 @@
+"""A run from first contact to farewell."""
+
+import getpass
+import socket
+import time
+
+from mndiag.execution.bridge import Bridge
+from mndiag.execution.launch import Flight, Site
+from mndiag.execution.progress import Progress
+from mndiag.execution.signals import Signals
+from mndiag.findings import finding
+from mndiag.hosts.fleet import Fleet
+from mndiag.hosts.reach import Reach, start_agent
+from mndiag.inventory.preflight import grouped, preflight
+from mndiag.journal.entries import Planned, Surveyed
+from mndiag.journal.evidence import Evidence
+from mndiag.journal.folder import RunFolder
+from mndiag.journal.history import History
+from mndiag.plan.pairs import plan_copies
+from mndiag.plan.recovery import is_stuck, next_launch, pending
+from mndiag.request.names import fold, listed
+from mndiag.result.confirmation import confirmations
+from mndiag_workloads.host_report import HostReport
+from mndiag_workloads.messages import Begin, Farewell, Report, Simulation, Survey, Welcome
+from mndiag_workloads.wire import Record
+
+# Each stage of the way out ends this long after the run has halted, at the latest.
+_SURVEY_BY_S = 6.5
+_FAREWELL_BY_S = 8.5
+_SURVEY_LIMIT_S = 50
+_FAREWELL_LIMIT_S = 12
+
+
+class Access(Record, frozen=True):
+    """How the hosts are reached and started. None of it bears on the verdict."""
+
+    reach: Reach
+    first_host: str
+    mpirun: str | None = None
+    simulation: Simulation | None = None
+
+
+class Run:
+    def __init__(
+        self, history: History, folder: RunFolder, access: Access, signals: Signals, progress: Progress
+    ) -> None:
+        request = self._request = history.request
+        self._access = access
+        self._progress = progress
+        self._fleet = Fleet(request.hosts, lambda host: start_agent(host, request.users.get(host), access.reach))
+        self._bridge = Bridge(history, folder, self._fleet, signals)
+        self._history = history
+        self._sockets: dict[str, str] = {}
+        self._holders: dict[str, str] = {}
+
+    def carry_out(self) -> None:
+        try:
+            self._take_inventory()
+            if not self._bridge.halted:
+                self._test()
+        finally:
+            self._part()
+
+    def _take_report(self, host: str, report: Report) -> bool:
+        if isinstance(report, Welcome):
+            self._sockets[host] = report.socket
+            if report.held_by is not None:
+                self._holders[host] = report.held_by
+        elif isinstance(report, HostReport) and host in self._sockets:
+            self._bridge.record(Surveyed(host, report))
+            return True
+        return False
+
+    def _take_inventory(self) -> None:
+        """Wait for every host, whatever becomes of the others, so that one run lists all problems."""
+        bridge, access = self._bridge, self._access
+        holder = f"run {bridge.folder.path.name}, started by {getpass.getuser()} on {socket.gethostname()}"
+        for host in self._request.hosts:
+            self._fleet.send(host, Begin(host, holder, access.mpirun, access.simulation))
+            self._fleet.send(host, Survey())
+        greeted_at: dict[str, float] = {}
+        while waiting := [host for host in self._fleet.hosts if host not in self._history.before]:
+            if bridge.interrupted:
+                return
+            for host in filter(self._fleet.has_agent, waiting):
+                if time.monotonic() - greeted_at.setdefault(host, time.monotonic()) > _SURVEY_LIMIT_S:
+                    bridge.expel(host, "its agent sent no inventory")
+            if event := bridge.receive(1):
+                self._take_report(*event)
+        for host, held_by in self._holders.items():
+            bridge.note(finding("host-reserved", f"{host} is reserved by {held_by}.", [host]))
+        for found in preflight(self._history.inventory()):
+            bridge.note(found)
+
+    def _test(self) -> None:
+        bridge, history = self._bridge, self._history
+        if not (copies := plan_copies(history.inventory())):
+            return
+        bridge.record(Planned(copies))
+        bridge.deadline_at = time.monotonic() + self._request.deadline_s
+        if self._launch_pending():
+            while (wanted := confirmations(Evidence(history))) and not bridge.halted:
+                bridge.record(wanted)
+                self._launch_pending()
+            if bridge.overdue and (wanted or pending(Evidence(history))):
+                message = f"The deadline of {self._request.deadline_s} s passed while suspects were being confirmed."
+                bridge.note(finding("confirmation-cut-short", message))
+        elif bridge.overdue:
+            bridge.note(finding("deadline", f"The deadline of {self._request.deadline_s} s passed with work left."))
+        self._progress.phase = "reading counters"
+        for host in self._fleet.hosts:
+            self._fleet.send(host, Survey())
+        bridge.gather(self._fleet.hosts, self._take_report, _SURVEY_LIMIT_S, _SURVEY_BY_S)
+
+    def _launch_pending(self) -> bool:
+        """Launch until nothing is left to run. False if the run halted first."""
+        bridge, history = self._bridge, self._history
+        site = Site(self._access.first_host, self._sockets if self._access.reach.all_local else None)
+        while (launch := next_launch(evidence := Evidence(history))) is not None:
+            if not bridge.halted and is_stuck(evidence):
+                cause = history.launches[-1].landed.trouble or "no rank could do any work"
+                bridge.note(finding("launch-failed", f"The launch failed again and again: {cause}."))
+            if bridge.halted:
+                return False
+            self._progress.phase = f"launch {len(history.launches) + 1}"
+            self._progress.expect(len(pending(evidence)))
+            if not Flight(bridge, launch, site, self._progress).fly() and bridge.halted:
+                return False
+        return True
+
+    def _take_farewell(self, host: str, report: Report) -> bool:
+        if not isinstance(report, Farewell):
+            return False
+        self._sockets.pop(host, None)
+        if report.survivors:
+            self._bridge.note(finding("process-stuck", f"{host}: {listed(report.survivors)} survived SIGKILL.", [host]))
+        return True
+
+    def _part(self) -> None:
+        bridge, lost = self._bridge, dict(self._bridge.closed)
+        self._fleet.hang_up()
+        bridge.gather(
+            filter(self._fleet.has_agent, self._fleet.hosts), self._take_farewell, _FAREWELL_LIMIT_S, _FAREWELL_BY_S
+        )
+        for host in self._fleet.hosts:
+            self._fleet.drop(host)
+        for closed, hosts in grouped(lost, lost.__getitem__).items():
+            never_began = closed.code == "host-lost" and not any(host in self._sockets for host in hosts)
+            bridge.note(
+                finding("ssh-failed" if never_began else closed.code, f"{fold(hosts)}: {closed.reason}.", hosts)
+            )
+        if self._sockets and self._history.launches:
+            message = f"{fold(self._sockets)}: it could not be confirmed that nothing of this run is left there."
+            bridge.note(finding("cleanup-unconfirmed", message, self._sockets))
+        bridge.note_interruption()

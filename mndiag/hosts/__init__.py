@@ -1,0 +1,1 @@
+"""Reaching hosts, and talking to their agents."""

@@ -1,0 +1,139 @@
+"""One agent's session. Nothing that a host sends is trusted to be small, well formed or a message."""
+
+import contextlib
+import queue
+import threading
+import time
+from collections.abc import Callable, Iterator
+
+import msgspec
+
+from mndiag import __version__
+from mndiag.hosts.channel import Channel, Unreachable
+from mndiag_workloads.messages import HEARTBEAT_S, Heartbeat, Order, Report
+from mndiag_workloads.wire import GREETING, MAX_REPORT_BYTES, Record, encode
+
+_MAX_NOISE_BYTES = 1 << 20
+_MAX_UNREAD_REPORTS = 2000
+_decode = msgspec.json.Decoder(Report).decode
+
+
+class Closed(Record, frozen=True):
+    """The session is over. `code` is that of the finding, if this was not meant to happen."""
+
+    code: str
+    reason: str
+
+
+class _Broken(Exception):
+    def __init__(self, code: str, reason: str) -> None:
+        self.closed = Closed(code, reason)
+
+
+def _lines(channel: Channel) -> Iterator[bytes]:
+    rest = b""
+    while chunk := channel.receive():
+        *lines, rest = (rest + chunk).split(b"\n")
+        if max(map(len, [rest, *lines])) > MAX_REPORT_BYTES:
+            raise _Broken("host-lost", f"it sent a message of more than {MAX_REPORT_BYTES:,} bytes")
+        yield from lines
+
+
+def _why_no_agent(status: int | None, complaints: str) -> Closed:
+    last = complaints.splitlines()[-1].rstrip(".")[-300:] if complaints else f"the session ended with status {status}"
+    if "IDENTIFICATION HAS CHANGED" in complaints:
+        return Closed("host-key-changed", "its host key is not the one on record")
+    if "Host key verification failed" in complaints:
+        return Closed(
+            "host-key-unknown", "its host key is " + ("revoked" if "REVOKED" in complaints else "not on record")
+        )
+    if status in (None, 255):
+        return Closed("ssh-failed", last)
+    return Closed("workloads-missing", f"mndiag's workloads did not start: {last}")
+
+
+class Session:
+    """Two threads, so that a host that neither reads nor writes holds up nothing else."""
+
+    def __init__(self, connect: Callable[[], Channel], deliver: Callable[[Report | Closed], None]) -> None:
+        # None until the agent has greeted us.
+        self.heard_at: float | None = None
+        self.dialled_at: float | None = None
+        self._connect = connect
+        self._deliver = deliver
+        self._channel: Channel | None = None
+        self._closed = False
+        self._orders: queue.SimpleQueue[Order | None] = queue.SimpleQueue()
+        self._room = threading.Semaphore(_MAX_UNREAD_REPORTS)
+
+    def start(self, dialling: threading.Semaphore) -> None:
+        threading.Thread(target=self._read, args=(dialling,), daemon=True).start()
+
+    def send(self, order: Order) -> None:
+        self._orders.put(order)
+
+    def hang_up(self) -> None:
+        """End the agent's input once all orders are out. It then clears its host and says farewell."""
+        self._orders.put(None)
+
+    def report_taken(self) -> None:
+        self._room.release()
+
+    def close(self) -> None:
+        self._closed = True
+        self.hang_up()
+        if self._channel is not None:
+            self._channel.close()
+
+    def _greet(self, channel: Channel, lines: Iterator[bytes]) -> None:
+        noise_bytes = 0
+        for line in lines:
+            if line.startswith(GREETING):
+                if (version := line.removeprefix(GREETING).decode(errors="replace").strip()[:40]) != __version__:
+                    raise _Broken("workloads-missing", f"its workloads are version {version}, the head {__version__}")
+                return
+            if (noise_bytes := noise_bytes + len(line) + 1) > _MAX_NOISE_BYTES:
+                raise _Broken("ssh-failed", "its login printed more than 1 MiB before the agent started")
+        closed = _why_no_agent(*channel.ending())
+        raise _Broken(closed.code, closed.reason)
+
+    def _read(self, dialling: threading.Semaphore) -> None:
+        closed = Closed("internal-error", "the session's thread failed")
+        try:
+            with dialling:
+                if self._closed:
+                    return
+                self.dialled_at = time.monotonic()
+                channel = self._channel = self._connect()
+                lines = _lines(channel)
+                self._greet(channel, lines)
+            self.heard_at = time.monotonic()
+            threading.Thread(target=self._write, args=(channel,), daemon=True).start()
+            for line in lines:
+                self.heard_at = time.monotonic()
+                self._room.acquire()
+                self._deliver(_decode(line))
+            complaints = channel.ending()[1].splitlines()
+            closed = Closed("host-lost", complaints[-1][-300:] if complaints else "its agent or its connection ended")
+        except _Broken as broken:
+            closed = broken.closed
+        except Unreachable as error:
+            closed = Closed("ssh-failed", str(error))
+        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+            closed = Closed("host-lost", f"it sent a malformed message ({str(error)[:200]})")
+        except OSError as error:
+            closed = Closed("host-lost", str(error))
+        finally:
+            self._deliver(closed)
+
+    def _write(self, channel: Channel) -> None:
+        with contextlib.suppress(OSError):
+            while True:
+                try:
+                    order = self._orders.get(timeout=HEARTBEAT_S)
+                except queue.Empty:
+                    order = Heartbeat()
+                if order is None:
+                    return channel.end_input()
+                channel.send(encode(order))
+        return None

@@ -1,0 +1,67 @@
+"""The site's SSH configuration, as OpenSSH itself resolves it."""
+
+import getpass
+import os
+import socket
+import subprocess
+
+from mndiag.hosts.channel import Unreachable
+
+_LIMIT_S = 20
+
+
+def run_openssh(command: list[str]) -> subprocess.CompletedProcess[str]:
+    try:
+        return subprocess.run(
+            command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace", timeout=_LIMIT_S,
+            start_new_session=True, check=False,
+        )  # fmt: skip
+    except FileNotFoundError as error:
+        raise Unreachable(f"{command[0]} is not installed on this machine; install OpenSSH's client") from error
+    except subprocess.TimeoutExpired as error:
+        raise Unreachable(f"{command[0]} did not finish within {_LIMIT_S} s") from error
+
+
+def names_this_machine(name: str) -> bool:
+    own = socket.gethostname().lower()
+    return name.lower() in ("localhost", "127.0.0.1", "::1", own, own.partition(".")[0])
+
+
+class SshConfig:
+    def __init__(self, host: str, user: str | None, config_file: str | None) -> None:
+        self.host = host
+        self.options = [*(["-F", config_file] if config_file else []), *(["-l", user] if user else [])]
+        resolved = run_openssh(["ssh", "-G", *self.options, "--", host])
+        if resolved.returncode != 0:
+            raise Unreachable(resolved.stderr.strip())
+        self._values: dict[str, list[str]] = {}
+        for line in resolved.stdout.splitlines():
+            key, _, value = line.partition(" ")
+            self._values.setdefault(key, []).append(value)
+
+    def all(self, key: str) -> list[str]:
+        return [value for value in self._values.get(key, []) if value != "none"]
+
+    def get(self, key: str) -> str:
+        return next(iter(self.all(key)), "")
+
+    @property
+    def proxy(self) -> str:
+        return self.get("proxyjump") or self.get("proxycommand")
+
+    @property
+    def is_this_login(self) -> bool:
+        """Whether `ssh host` would only lead back here, as this user."""
+        plain = self.get("port") == "22" and not self.proxy and self.get("user") == getpass.getuser()
+        return plain and names_this_machine(self.get("hostname"))
+
+    def known_host_lines(self) -> list[str]:
+        """The lines that apply to this host, whether hashed, wildcard or marked."""
+        port, name = self.get("port"), self.get("hostname")
+        name = self.get("hostkeyalias") or (name if port == "22" else f"[{name}]:{port}")
+        lines = []
+        for path in f"{self.get('userknownhostsfile')} {self.get('globalknownhostsfile')}".split():
+            if os.path.isfile(path := os.path.expanduser(path)):
+                found = run_openssh(["ssh-keygen", "-F", name, "-f", path]).stdout
+                lines += [line for line in found.splitlines() if line and not line.startswith("#")]
+        return lines

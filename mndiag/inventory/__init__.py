@@ -1,0 +1,1 @@
+"""What the hosts have, and whether a run can go ahead on it. Pure."""

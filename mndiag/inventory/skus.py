@@ -1,0 +1,29 @@
+"""What is known of each kind of GPU, by PCI device ID."""
+
+from typing import NamedTuple
+
+
+class Sku(NamedTuple):
+    name: str
+    links: int
+    # All links together, in one direction.
+    link_gb_per_s: float
+
+
+ELIGIBLE = ("2941", "31c2")
+SKUS = {
+    "2941": Sku("GB200", 18, 900),
+    "31c2": Sku("GB300", 18, 900),
+    "31a1": Sku("GB300 Max-Q", 18, 900),
+    "2901": Sku("B200", 18, 900),
+    "2909": Sku("B200", 18, 900),
+    "3182": Sku("B300", 18, 900),
+    "2330": Sku("H100 SXM", 18, 450),
+    "2335": Sku("H200 SXM", 18, 450),
+    "20b0": Sku("A100 SXM", 12, 300),
+    "20b2": Sku("A100 SXM", 12, 300),
+}
+
+
+def sku_name(sku: str | None) -> str:
+    return f"{sku} ({SKUS[sku].name})" if sku in SKUS else sku or "unknown"

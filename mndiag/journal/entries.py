@@ -1,0 +1,57 @@
+"""The lines of a journal. A new field needs a default, so that stored runs still open."""
+
+from mndiag.findings import Finding
+from mndiag.request.records import Request
+from mndiag_workloads.host_report import HostReport
+from mndiag_workloads.messages import Incident, Outcome
+from mndiag_workloads.testcases import Copy
+from mndiag_workloads.wire import Message
+
+FORMAT = 1
+
+
+class Opened(Message, frozen=True):
+    format: int
+    version: str
+    started: str
+    request: Request
+
+
+class Surveyed(Message, frozen=True):
+    """A host's first survey is its inventory; a later one shows what the run changed."""
+
+    host: str
+    report: HostReport
+
+
+class Noted(Message, frozen=True):
+    finding: Finding
+
+
+class Planned(Message, frozen=True):
+    """The first gives the run's transfers; later ones add confirmations."""
+
+    copies: tuple[Copy, ...]
+    # The symptom and GPU of each suspicion that the confirmations are to settle.
+    suspicions: tuple[tuple[str, str], ...] = ()
+
+
+class Launched(Message, frozen=True):
+    # The copies that run with no other in flight.
+    alone: tuple[int, ...]
+
+
+class Landed(Message, frozen=True):
+    # Whether every rank got as far as opening its GPU.
+    started: bool
+    # What went wrong with MPI itself, for which no GPU is to blame.
+    trouble: str | None = None
+    # GPUs whose ranks outlived SIGKILL.
+    stuck_gpus: tuple[str, ...] = ()
+
+
+class Ended(Message, frozen=True):
+    seconds: float
+
+
+Entry = Opened | Surveyed | Noted | Planned | Launched | Outcome | Incident | Landed | Ended

@@ -1,0 +1,118 @@
+"""What the launches have shown, and which failures can be held against their pairs.
+
+A failure is doubtful when something else in its launch may have caused it: a fabric fault strikes
+bystanders, and one dead rank takes others with it. A doubtful copy is run again, alone.
+"""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+from mndiag.journal.history import History, LaunchHistory
+from mndiag_workloads.messages import CRASH, HANG, Failure
+from mndiag_workloads.testcases import Copy
+
+# Errors that speak of the host's software or configuration, not of its hardware.
+_SET_UP_ERRORS = frozenset(
+    {"CUDA_UNAVAILABLE", "GPU_NOT_VISIBLE", "DESCRIPTOR_NOT_RECEIVED"}
+    | {
+        f"CUDA_ERROR_{name}"
+        for name in (
+            "NOT_PERMITTED", "OUT_OF_MEMORY", "NO_DEVICE", "DEVICE_UNAVAILABLE", "SYSTEM_NOT_READY",
+            "FABRIC_NOT_READY", "SYSTEM_DRIVER_MISMATCH", "STUB_LIBRARY", "OPERATING_SYSTEM",
+        )
+    }
+)  # fmt: skip
+
+
+def is_set_up(failure: Failure) -> bool:
+    return failure.error in _SET_UP_ERRORS or (
+        failure.step == "open" and (failure.error == CRASH or not failure.sticky)
+    )
+
+
+def ends_launch(failure: Failure) -> bool:
+    return failure.error in (HANG, CRASH)
+
+
+class Attempt(NamedTuple):
+    copy: Copy
+    launch: int
+    alone: bool
+    gb_per_s: float | None
+    failure: Failure | None = None
+    doubtful: bool = False
+
+
+class Evidence:
+    def __init__(self, history: History) -> None:
+        self.history = history
+        self.attempts: list[Attempt] = []
+        # The attempt that settled each copy: a pass, or a failure beyond doubt.
+        self.settled: dict[int, Attempt] = {}
+        # Failures outside any copy, by launch: those that only their own GPU can account for, and
+        # those that came with others.
+        self.mishaps: dict[str, list[Failure]] = defaultdict(list)
+        self.collateral: list[tuple[int, Failure]] = []
+        self.stuck_gpus = {gpu for launch in history.launches for gpu in launch.landed.stuck_gpus}
+        self._doubted: set[int] = set()
+        self._crashed: set[str] = set()
+        for number, launch in enumerate(history.launches, 1):
+            self._weigh(number, launch)
+
+    def _weigh(self, number: int, launch: LaunchHistory) -> None:
+        copies = self.history.copies
+        failures = {each.copy: each.failure for each in launch.outcomes if each.failure is not None}
+        # When MPI itself was killed, the ranks' deaths say nothing.
+        incidents = [each for each in launch.incidents if not (launch.landed.trouble and each.failure.error == CRASH)]
+        for incident in incidents:
+            if incident.copy is not None:
+                failures.setdefault(incident.copy, incident.failure)
+        outside = [each.failure for each in incidents if each.copy is None]
+        struck = [copy_id for copy_id, failure in failures.items() if failure.sticky and failure.error != CRASH]
+        bystanders = [
+            failure for failure in outside if failure.sticky and failure.step != "open" and failure.error != CRASH
+        ]
+        first_dead = next((each for each in incidents if each.failure.error == CRASH), None)
+
+        for outcome in launch.outcomes:
+            if outcome.copy not in failures:
+                self._add(Attempt(copies[outcome.copy], number, outcome.copy in launch.alone, outcome.gb_per_s))
+        for copy_id, failure in failures.items():
+            copy, alone = copies[copy_id], copy_id in launch.alone
+            if failure.error == CRASH:
+                # Ranks are killed for many reasons, so only a crash that repeats counts.
+                first = first_dead is not None and first_dead.copy == copy_id
+                doubtful = not (alone and first and not self._crashed.isdisjoint(copy.ends))
+            else:
+                doubtful = failure.sticky and (bool(bystanders) or (not alone and len(struck) > 1))
+            doubtful = doubtful and not (alone and copy_id in self._doubted)
+            self._add(Attempt(copy, number, alone, None, failure, doubtful))
+        if first_dead is not None and first_dead.copy is not None:
+            self._crashed.update(copies[first_dead.copy].ends)
+
+        for failure in outside:
+            if failure.error == CRASH:
+                own = first_dead is not None and failure is first_dead.failure
+            else:
+                own = failure.error == HANG or failure not in bystanders or (not struck and len(bystanders) == 1)
+            if own:
+                self.mishaps[failure.gpu].append(failure)
+            else:
+                self.collateral.append((number, failure))
+
+    def _add(self, attempt: Attempt) -> None:
+        self.attempts.append(attempt)
+        if attempt.doubtful:
+            self._doubted.add(attempt.copy.id)
+        else:
+            self.settled[attempt.copy.id] = attempt
+
+    def failures(self) -> list[Attempt]:
+        """Beyond doubt."""
+        return [attempt for attempt in self.settled.values() if attempt.failure is not None]
+
+    def passes(self) -> list[Attempt]:
+        return [attempt for attempt in self.settled.values() if attempt.failure is None]
+
+    def open_doubts(self) -> list[Attempt]:
+        return [attempt for attempt in self.attempts if attempt.doubtful and attempt.copy.id not in self.settled]

@@ -1,0 +1,108 @@
+"""Run folders. A write that fails is remembered and never stops the run: the verdict matters more."""
+
+import contextlib
+import os
+import secrets
+import time
+from pathlib import Path
+
+import msgspec
+
+from mndiag.findings import Finding, Refusal, finding, quoted
+from mndiag.journal.entries import FORMAT, Entry, Opened
+from mndiag.journal.history import History
+from mndiag.request.parameters import RUN_NAME
+from mndiag_workloads.wire import encode
+
+JOURNAL = "journal.jsonl"
+RESULT = "result.json"
+LOGS = {stream: f"dcgm_mndiag_{RUN_NAME}_{stream}.txt" for stream in ("stdout", "stderr")}
+
+
+class RunFolder:
+    def __init__(self, log_dir: Path) -> None:
+        self.path = log_dir / f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
+        self.problem: Finding | None = None
+        self.exists = False
+        # None once a file has failed, so that nothing is written after a torn line.
+        self._files: dict[str, int | None] = {}
+        try:
+            self.path.mkdir(parents=True)
+            self.exists = True
+        except OSError as error:
+            self._failed(self.path, error)
+        for name in LOGS.values():
+            self.append(name, b"")
+            # dcgmi's scripts look for the latest logs directly in the log folder.
+            with contextlib.suppress(OSError):
+                (link := self.path / ".latest").symlink_to(Path(self.path.name, name))
+                try:
+                    link.replace(log_dir / name)
+                finally:
+                    link.unlink(missing_ok=True)
+
+    def _failed(self, path: Path, error: OSError) -> None:
+        self.problem = self.problem or finding("cannot-write", f"Cannot write {path}: {error.strerror}.")
+
+    def append(self, name: str, data: bytes) -> None:
+        """Unbuffered, so that SIGKILL loses nothing."""
+        try:
+            if name not in self._files and self.exists:
+                self._files[name] = os.open(self.path / name, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+            while data and (descriptor := self._files.get(name)) is not None:
+                data = data[os.write(descriptor, data) :]
+        except OSError as error:
+            self._close(name)
+            self._failed(self.path / name, error)
+
+    def record(self, entry: Entry) -> None:
+        self.append(JOURNAL, encode(entry))
+
+    def replace(self, name: str, data: bytes) -> None:
+        """All of the file, or none of it."""
+        partial = self.path / f".{name}.partial"
+        try:
+            partial.write_bytes(data)
+            partial.replace(self.path / name)
+        except OSError as error:
+            with contextlib.suppress(OSError):
+                partial.unlink()
+            self._failed(self.path / name, error)
+
+    def _close(self, name: str) -> None:
+        descriptor, self._files[name] = self._files.get(name), None
+        if descriptor is not None:
+            try:
+                os.close(descriptor)
+            except OSError as error:
+                self._failed(self.path / name, error)
+
+    def close(self) -> None:
+        for name in self._files:
+            self._close(name)
+
+
+class _Header(msgspec.Struct):
+    format: int
+
+
+def read_history(run_dir: str) -> History:
+    """A last line without its newline was torn by the head's death, and is dropped."""
+    path = Path(run_dir, JOURNAL)
+    try:
+        lines = path.read_bytes().split(b"\n")[:-1]
+    except OSError as error:
+        raise Refusal("bad-run-folder", f"{quoted(run_dir)} is not a run folder: {path}: {error.strerror}.") from error
+    if not lines:
+        raise Refusal("bad-run-folder", f"{path} is empty: the run ended before anything was recorded.")
+    number, decode = 1, msgspec.json.Decoder(Entry).decode
+    try:
+        if (found := msgspec.json.decode(lines[0], type=_Header).format) > FORMAT:
+            raise Refusal("bad-run-folder", f"{path} has format {found}; this mndiag reads up to {FORMAT}. Upgrade it.")
+        history = History(msgspec.json.decode(lines[0], type=Opened))
+        for line in lines[1:]:
+            number += 1
+            history.add(decode(line))
+    except (ValueError, IndexError) as error:
+        raise Refusal("bad-run-folder", f"Line {number} of {path} is damaged: {error}.") from error
+    return history

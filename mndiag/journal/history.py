@@ -1,0 +1,92 @@
+"""A journal's entries, gathered for planning and judging."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from mndiag.findings import Finding
+from mndiag.inventory.records import Inventory
+from mndiag.journal.entries import Ended, Entry, Landed, Launched, Noted, Opened, Planned, Surveyed
+from mndiag_workloads.host_report import HostReport
+from mndiag_workloads.messages import Incident, Outcome
+from mndiag_workloads.testcases import Copy
+
+Pair = tuple[str, str]
+
+
+def unordered(copy: Copy) -> Pair:
+    return (copy.source, copy.destination) if copy.source < copy.destination else (copy.destination, copy.source)
+
+
+Cell = tuple[str, str, str]
+
+
+def cell(copy: Copy) -> Cell:
+    """What a copy and its repeats have in common."""
+    return copy.testcase, copy.executor, copy.peer
+
+
+@dataclass
+class LaunchHistory:
+    alone: frozenset[int]
+    outcomes: list[Outcome] = field(default_factory=list)
+    incidents: list[Incident] = field(default_factory=list)
+    landed: Landed = field(default_factory=lambda: Landed(started=True))
+
+
+class History:
+    def __init__(self, opened: Opened) -> None:
+        self.opened = opened
+        self.request = opened.request
+        self.before: dict[str, HostReport] = {}
+        self.after: dict[str, HostReport] = {}
+        self.findings: list[Finding] = []
+        # A copy's ID is its place here: the planned ones first, then the confirmations.
+        self.copies: list[Copy] = []
+        self.planned: tuple[Copy, ...] = ()
+        self.suspicions: Counter[tuple[str, str]] = Counter()
+        self.launches: list[LaunchHistory] = []
+        self.ended: Ended | None = None
+
+    def add(self, entry: Entry) -> None:
+        """Raises ValueError or IndexError for an entry that does not belong here."""
+        match entry:
+            case Outcome():
+                self._check_copy(entry.copy)
+                self.launches[-1].outcomes.append(entry)
+            case Incident():
+                self._check_copy(entry.copy)
+                self.launches[-1].incidents.append(entry)
+            case Surveyed():
+                (self.after if entry.host in self.before else self.before)[entry.host] = entry.report
+            case Noted():
+                self.findings.append(entry.finding)
+            case Planned():
+                gpus = self.inventory().gpus
+                for number, copy in enumerate(entry.copies, len(self.copies)):
+                    if copy.id != number or copy.source not in gpus or copy.destination not in gpus:
+                        raise ValueError(f"copy {copy.id} is out of order, or names an unknown GPU")
+                self.planned = self.planned or entry.copies
+                self.copies += entry.copies
+                self.suspicions.update(entry.suspicions)
+            case Launched():
+                self.launches.append(LaunchHistory(frozenset(entry.alone)))
+            case Landed():
+                self.launches[-1].landed = entry
+            case Ended():
+                self.ended = entry
+            case Opened():
+                raise ValueError("a journal is opened once")
+
+    def _check_copy(self, copy_id: int | None) -> None:
+        if copy_id is not None and not 0 <= copy_id < len(self.copies):
+            raise ValueError(f"copy {copy_id} was never planned")
+
+    def inventory(self) -> Inventory:
+        return Inventory(self.request, self.before)
+
+    def is_planned(self, copy: Copy) -> bool:
+        return copy.id < len(self.planned)
+
+    def pair_of(self, copy: Copy) -> Pair:
+        """Unordered in all-pairs mode; executor and peer in normal mode."""
+        return unordered(copy) if self.request.parameters.all_pairs else copy.ends

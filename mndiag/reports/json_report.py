@@ -1,0 +1,71 @@
+"""dcgmi's JSON object, with the whole Result under one more key."""
+
+from typing import Any
+
+import msgspec
+
+from mndiag.reports import dcgmi
+from mndiag.result.records import GpuResult, Result
+
+_WORKLOAD_ERROR = {"error_category": 15, "error_id": 1, "error_severity": 4}
+
+
+def _present(**items: Any) -> dict[str, Any]:
+    """dcgmi leaves empty lists out."""
+    return {key: value for key, value in items.items() if value != []}
+
+
+def _entity(gpu: GpuResult) -> dict[str, Any]:
+    return {"entity_group": "GPU", "entity_group_id": 1, "entity_id": dcgmi.gpu_index(gpu)}
+
+
+def _text(error: dcgmi.Error) -> str:
+    if len(error.gpus) == 2:
+        return dcgmi.clipped(f"GPU pair {' <-> '.join(map(dcgmi.gpu_name, error.gpus))} failed: {error.text}")
+    return dcgmi.clipped(error.text if error.omitted else f"Error: {error.text}")
+
+
+def _test(result: Result) -> dict[str, Any]:
+    warnings: dict[str, list[dict[str, Any]]] = {}
+    global_errors = []
+    for error in dcgmi.errors(result):
+        item = _WORKLOAD_ERROR | {"warning": _text(error)}
+        if len(error.gpus) == 1 or (error.gpus and not dcgmi.is_all_pairs(result)):
+            warnings.setdefault(error.gpus[0], []).append(item)
+        else:
+            global_errors.append(item | {"host_id": 0})
+    results = [
+        _present(**_entity(gpu), host_id=host_id, status=gpu.status, warnings=warnings.get(gpu.id, []))
+        for host_id, (_, gpus) in enumerate(dcgmi.hosts_with_gpus(result))
+        for gpu in gpus
+        if result.status != "Skip"
+    ]
+    status = "Fail" if result.status == "Error" else result.status
+    test = _present(name=dcgmi.TEST_NAME, status=status, test_summary={"status": status}, results=results)
+    return _present(test_categories=[{"category": "Multi-Node Tests", "tests": [test]}], global_errors=global_errors)
+
+
+def render_json(result: Result) -> bytes:
+    report: dict[str, Any] = {"DCGM Diagnostic": "DCGM Multi-Node Diagnostic", "mndiag": result}
+    hosts = []
+    if halting := dcgmi.halting_findings(result):
+        causes = " ".join(each.message for each in halting)
+        report["runtime_error"] = f"Error: Unable to complete multi-node diagnostic. {causes}\n"
+    else:
+        hosts = [
+            {
+                "dcgm_version": f"mndiag {result.version}",
+                "driver_version": host.driver_version or "unknown",
+                "host_id": host_id,
+                "hostname": host.name,
+                "num_entities": len(gpus),
+                "entities": list(map(_entity, gpus)),
+            }
+            for host_id, (host, gpus) in enumerate(dcgmi.hosts_with_gpus(result))
+        ]
+    if result.launches or result.complete:
+        report |= _test(result)
+    report |= _present(
+        hosts=hosts, metadata={"num_entities": len(result.gpus) if hosts else 0, "num_hosts": len(hosts)}
+    )
+    return msgspec.json.format(msgspec.json.encode(report, order="sorted"), indent=2) + b"\n"

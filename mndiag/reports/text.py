@@ -1,0 +1,135 @@
+"""The text report: the diagnosis first, then dcgmi's table and the matrices, and last what to drain."""
+
+import textwrap
+from collections.abc import Iterator
+
+from mndiag.findings import Finding, counted
+from mndiag.reports import dcgmi
+from mndiag.reports.matrix import WIDTH, render_matrices
+from mndiag.reports.table import render_table
+from mndiag.request.names import fold, listed
+from mndiag.result.records import Culprit, Part, Result
+
+SIMULATED = "SIMULATED: no real GPU was tested, and every rate comes from a model."
+_HEADLINES = {"Pass": "Successfully ran multi-node diagnostic.", "Skip": "Multi-node diagnostic skipped."}
+_MOST_OF_A_KIND = 12
+
+
+def printable(line: str) -> str:
+    """Text from hosts and users must not reach the terminal as control codes."""
+    return line if line.isprintable() else "".join(each if each.isprintable() else ascii(each)[1:-1] for each in line)
+
+
+def as_text(lines: list[str]) -> str:
+    return "".join(f"{printable(line)}\n" for line in lines)
+
+
+def _paragraph(lead: str, text: str) -> list[str]:
+    indent = " " * min(len(lead), 14)
+    return textwrap.wrap(
+        text, WIDTH, initial_indent=lead, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
+    )
+
+
+def render_finding(found: Finding, wrap: bool = True) -> list[str]:
+    lead = f"{found.severity.capitalize()}: "
+    parts = [(lead, f"{found.message} [{found.code}]")] + [(" " * len(lead), found.remedy)] * (found.severity != "note")
+    return [line for part in parts for line in (_paragraph(*part) if wrap else ["".join(part)])]
+
+
+def _title(culprit: Culprit) -> str:
+    where = " and ".join(culprit.where) if culprit.kind in ("gpu", "link", "pair") else fold(culprit.where)
+    kind = {
+        "gpu": "GPU",
+        "link": f"link {'' if culprit.link is None else f'{culprit.link} '}of",
+        "fabric": "the fabric of",
+    }
+    side = f", {culprit.side}" if culprit.side else ""
+    return f"{kind.get(culprit.kind, culprit.kind)} {where}{side} ({'certain' if culprit.certain else 'not certain'})"
+
+
+def _place(part: Part) -> str:
+    facts = (("serial", part.serial), ("PCI", part.pci_bus_id), ("tray", part.tray), ("slot", part.slot))
+    return ", ".join(
+        [f"{part.id} {part.uuid or 'without UUID'}", *(f"{name} {value}" for name, value in facts if value is not None)]
+    )
+
+
+def _culprit(number: int, culprit: Culprit) -> Iterator[str]:
+    yield f"{number}. {culprit.finding.severity.capitalize()}: {_title(culprit)} [{culprit.finding.code}]"
+    yield from _paragraph("   Evidence:  ", culprit.finding.message)
+    for part in culprit.parts:
+        yield from _paragraph("   Part:      ", _place(part))
+    yield from _paragraph("   Next:      ", culprit.finding.remedy)
+    yield f"   Reproduce: {culprit.reproduce}"
+
+
+def _diagnosis(result: Result) -> Iterator[str]:
+    if result.culprits:
+        yield from ("", f"Found {counted(len(result.culprits), 'problem')}:")
+    for number, culprit in enumerate(result.culprits[:_MOST_OF_A_KIND], 1):
+        yield from _culprit(number, culprit)
+    if rest := result.culprits[_MOST_OF_A_KIND:]:
+        yield from _paragraph("Also: ", f"{listed(map(_title, rest), 72)}; see result.json.")
+    told = {culprit.finding for culprit in result.culprits}
+    by_code: dict[str, list[Finding]] = {}
+    for found in result.findings:
+        if found.code != "transfer-failed" and found not in told:
+            by_code.setdefault(found.code, []).append(found)
+    if by_code:
+        yield ""
+    for code, findings in by_code.items():
+        for found in findings[:_MOST_OF_A_KIND]:
+            yield from render_finding(found)
+        if len(findings) > _MOST_OF_A_KIND:
+            yield f"... and {len(findings) - _MOST_OF_A_KIND} more of [{code}]; see result.json."
+
+
+def _ending(result: Result) -> Iterator[str]:
+    pairs = result.pairs
+    state = f"{result.status}{' (incomplete)' * (not result.complete)}{' (SIMULATED)' * result.simulated}"
+    counts = [f"{pairs.passed:,} of {counted(pairs.planned, 'pair')} passed"]
+    counts += [f"{count:,} {name}" for count, name in ((pairs.failed, "failed"), (pairs.untested, "untested")) if count]
+    yield f"{state}: {', '.join(counts)}{f', in {result.seconds:.1f} s' if result.seconds else ''}."
+    if (
+        result.request
+        and 0 < pairs.planned < len(result.gpus) * (len(result.gpus) - 1)
+        and not dcgmi.is_all_pairs(result)
+    ):
+        yield f"These are not all pairs. Repeat this choice with --seed {result.request['seed']}."
+    if result.culprits:
+        yield from _paragraph("Found: ", listed(map(_title, result.culprits), 3))
+    if result.run_dir:
+        yield f"Run folder: {result.run_dir}"
+    if result.suspect_hosts:
+        yield f"Hosts under suspicion: {result.suspect_hosts}"
+    if result.culprits:
+        yield f"Hosts to drain: {result.drain or 'none'}"
+
+
+def render_text(result: Result) -> str:
+    lines = [_HEADLINES.get(result.status, "Multi-node diagnostic failed.")]
+    lines += [SIMULATED] * result.simulated
+    if result.launches and not result.complete:
+        lines.append("INCOMPLETE: the run ended early. What had finished is below.")
+    lines += _diagnosis(result)
+    if result.launches or result.complete:
+        lines += ["", *render_table(result)]
+        if result.healthy_gb_per_s or not dcgmi.is_all_pairs(result):
+            lines += render_matrices(result)
+        lines += ["", *_ending(result)]
+    elif result.run_dir:
+        lines += ["", f"Nothing was launched. Run folder: {result.run_dir}"]
+    return as_text(lines)
+
+
+def render_request(result: Result) -> str:
+    request = dict(result.request or {})
+    request |= {"hosts": ", ".join(request["hosts"]), **request.pop("parameters")}
+    lines = ["The request is valid. No host was contacted.", *[SIMULATED] * result.simulated]
+    for key, value in request.items():
+        if value is not None and value not in ([], (), {}) and (value or not key.startswith("simulated")):
+            lines += _paragraph(
+                f"  {key}: ", " ".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+            )
+    return as_text(lines + [line for found in result.findings for line in render_finding(found)])

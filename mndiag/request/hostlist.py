@@ -1,0 +1,162 @@
+"""Host lists and host files: dcgmi's grammar, with ranges, commas, users and IPv6 on top."""
+
+import ipaddress
+import itertools
+import math
+import re
+from collections.abc import Iterable, Iterator
+
+from mndiag.findings import Refusal, quoted
+from mndiag.request.textfile import read_text
+from mndiag_workloads.wire import Record
+
+MAX_HOSTS = 576
+# dcgmi allows 256 characters for `name:5555=*`.
+_MAX_NAME = 249
+_MAX_GPU_IDS = 32
+_NAME = re.compile(r"(?![0-9]+\Z)[A-Za-z0-9_][A-Za-z0-9._-]*")
+_USER = re.compile(r"[A-Za-z0-9_][A-Za-z0-9._@-]*")
+_SPAN = re.compile(r"([0-9]{1,10})(?:-([0-9]{1,10}))?")
+_SLOTS = re.compile(r"(?<=\S)\s+(?:max[_-])?slots\s*=\s*[0-9]+(?![^\s;,])")
+
+
+class Host(Record, frozen=True):
+    name: str
+    user: str | None = None
+    # A port, socket or GPU list, which concerns dcgmi's host engine only.
+    ignored: str = ""
+
+
+class _BadEntry(Exception):
+    pass
+
+
+def _span(text: str, what: str) -> range:
+    match = _SPAN.fullmatch(text)
+    span = range(int(match[1]), int(match[2] or match[1]) + 1) if match else range(0)
+    if not span:
+        raise _BadEntry(f"{quoted(text)} in its {what} is not a number or an ascending range such as 1-4")
+    return span
+
+
+def _expand(pattern: str) -> list[str]:
+    """The names of `node[01-04,07]`, in the order written, counted before any is built."""
+    pieces = re.split(r"\[([^\[\]]*)\]", pattern)
+    groups = [[item.strip() for item in group.split(",")] for group in pieces[1::2]]
+    if not groups:
+        return [pattern]
+    count = math.prod(sum(len(_span(item, "range")) for item in group) for group in groups)
+    if count > MAX_HOSTS:
+        raise _BadEntry(f"it names more than the limit of {MAX_HOSTS} hosts")
+
+    from ClusterShell.RangeSet import RangeSet, RangeSetParseError
+
+    try:
+        numbers = [[number for item in group for number in RangeSet(item).striter()] for group in groups]
+    except RangeSetParseError as error:
+        raise _BadEntry(f"its range cannot be read: {error}") from error
+    return [
+        "".join(text + number for text, number in zip(pieces[::2], (*chosen, ""), strict=True))
+        for chosen in itertools.product(*numbers)
+    ]
+
+
+def _check_gpus(text: str) -> None:
+    if text != "*":
+        spans = [_span(item, "GPU list") for item in text.split(",")]
+        if len({number for span in spans for number in span[: _MAX_GPU_IDS + 1]}) > _MAX_GPU_IDS:
+            raise _BadEntry(f"it lists more than {_MAX_GPU_IDS} GPUs")
+
+
+def _check_transport(text: str) -> None:
+    is_port = re.fullmatch(r"[0-9]{1,20}", text) and int(text) <= 65535
+    if not (is_port or re.fullmatch(r"unix://(/[^:]*)?", text)):
+        raise _BadEntry(f"after the colon comes a port from 0 to 65535 or unix:///path, not {quoted(text)}")
+
+
+def _ipv6(text: str) -> str | None:
+    try:
+        return str(ipaddress.IPv6Address(text)) if re.fullmatch(r"[0-9A-Fa-f:.]+(%[\w.-]+)?", text, re.A) else None
+    except ValueError:
+        return None
+
+
+def _parse_entry(entry: str) -> list[Host]:
+    address, equals, gpus = entry.partition("=")
+    if equals:
+        _check_gpus(gpus)
+    user = None
+    if match := re.fullmatch(r"([^:]*)@(.*)", address):
+        user, address = match.groups()
+        if not _USER.fullmatch(user):
+            raise _BadEntry(f"{quoted(user)} is not a user name")
+    bracketed = re.fullmatch(r"\[([^\]]*)\](:.*)?", address)
+    if literal := _ipv6(bracketed[1] if bracketed else address):
+        names, transport = [literal], (bracketed[2] or "") if bracketed else ""
+    else:
+        pattern, colon, rest = address.partition(":")
+        names, transport = _expand(pattern), colon + rest
+        for name in names:
+            if len(name) > _MAX_NAME:
+                raise _BadEntry(f"a host name has at most {_MAX_NAME} characters")
+            if not _NAME.fullmatch(name):
+                raise _BadEntry(
+                    f"{quoted(name)} is not a host name, which has letters, digits, '.', '_' and '-', "
+                    "does not begin with '-' or '.', and is not a bare number"
+                )
+    if transport:
+        _check_transport(transport[1:])
+    return [Host(name, user, transport + equals + gpus) for name in names]
+
+
+def _entries(text: str) -> Iterator[str]:
+    """Split at semicolons, and at commas that are neither in a range nor in a GPU list."""
+    for part in text.split(";"):
+        entries: list[str] = []
+        in_range = in_gpus = False
+        for piece in part.split(","):
+            if in_range or (in_gpus and re.fullmatch(r"[0-9*\s-]*", piece)):
+                entries[-1] += f",{piece}"
+            else:
+                entries.append(piece)
+                in_gpus = False
+            in_gpus = in_gpus or "=" in piece
+            if "[" in piece or "]" in piece:
+                in_range = piece.rfind("[") > piece.rfind("]")
+        yield from filter(None, map(str.strip, entries))
+
+
+def _parse(sources: Iterable[tuple[str, str]], what: str) -> tuple[Host, ...]:
+    hosts: dict[str, Host] = {}
+    for place, text in sources:
+        for entry in _entries(text):
+            try:
+                for host in _parse_entry(entry):
+                    key = host.name.lower().rstrip(".")
+                    if key in hosts:
+                        raise _BadEntry(f"{hosts[key].name} is named twice")
+                    hosts[key] = host
+                    if len(hosts) > MAX_HOSTS:
+                        raise _BadEntry(f"with it there are more than the limit of {MAX_HOSTS} hosts")
+            except _BadEntry as error:
+                raise Refusal("bad-hosts", f"Bad entry {quoted(entry)} in {place}: {error}.") from error
+    if not hosts:
+        raise Refusal("bad-hosts", f"There is no host in {what}.")
+    return tuple(hosts.values())
+
+
+def parse_host_list(text: str, what: str = "the host list") -> tuple[Host, ...]:
+    return _parse([(what, text)], what)
+
+
+def _clean_line(line: str) -> str:
+    # A spreadsheet quotes cells, comments too, and pads rows with commas. Quotes become spaces, not
+    # nothing, so that two names can never be run together.
+    line = re.sub(r"(?:^|(?<=[\s,;]))#.*", "", line.replace('"', " "))
+    return _SLOTS.sub("", " ".join(line.split())).rstrip(",; ")
+
+
+def read_host_file(path: str) -> tuple[Host, ...]:
+    lines = read_text(path, "host file", "bad-hosts").split("\n")
+    sources = ((f"line {number} of {quoted(path)}", _clean_line(line)) for number, line in enumerate(lines, 1))
+    return _parse(sources, f"the host file {quoted(path)}")

@@ -1,0 +1,162 @@
+"""The run name and the `-p` items, by dcgmi's rules."""
+
+import re
+from collections.abc import Sequence
+
+from mndiag.findings import Refusal, quoted, suggestion
+from mndiag_workloads.testcases import READ_CE, READ_SM, TESTCASES, WRITE_CE
+from mndiag_workloads.wire import Record
+
+RUN_NAME = "mnnvbandwidth"
+_RUN_NAMES = {"bandwidth": RUN_NAME, RUN_NAME: RUN_NAME, "nvloom": "nvloom", "mnubergemm": "mnubergemm"}
+_MAX_ITEMS = 100
+_MAX_ITEM_LENGTH = 1049
+_INTEGERS = {
+    "time_to_run": (1, 2**31 - 1),
+    "bufferSize": (0, 2**64 - 1),
+    "testSamples": (1, 2**31 - 1),
+    "targetNumPairs": (-1, 2**63 - 1),
+}
+_NAMES = (*_INTEGERS, "testcase", "testcasePrefixes", "gpuPairs")
+_TOKEN = re.compile(r"[A-Za-z0-9_.:][A-Za-z0-9_.:-]*")
+_DEFAULT_SAMPLES = 3
+
+
+class Parameters(Record, frozen=True):
+    """With the defaults of the mode filled in."""
+
+    all_pairs: bool
+    testcases: tuple[str, ...]
+    time_to_run_s: int
+    size_mib: int
+    samples: int
+    # None leaves it to the GPU count; -1 is every pair.
+    target_pairs: int | None
+    detect_interfaces: bool
+
+    @property
+    def has_default_testcases(self) -> bool:
+        return self.testcases == _default_testcases(self.all_pairs)
+
+
+def _default_testcases(all_pairs: bool) -> tuple[str, ...]:
+    return (READ_SM.name,) if all_pairs else (WRITE_CE.name, READ_CE.name)
+
+
+def _split(values: Sequence[str]) -> list[tuple[str, str]]:
+    items = [item for value in values for item in value.split(";")]
+    if len(items) > _MAX_ITEMS:
+        raise Refusal("bad-parameter-syntax", f"There are {len(items)} parameters; the limit is {_MAX_ITEMS}.")
+    for item in items:
+        if "=" not in item:
+            hint = "" if item else " Remove the stray semicolon."
+            raise Refusal("bad-parameter-syntax", f"The parameter {quoted(item)} is not of the form key=value.{hint}")
+        if len(item) > _MAX_ITEM_LENGTH:
+            raise Refusal(
+                "bad-parameter-syntax", f"The parameter {quoted(item)} is longer than {_MAX_ITEM_LENGTH} characters."
+            )
+    return [(key, value) for key, _, value in (item.partition("=") for item in items)]
+
+
+def _check_run_name(name: str | None, keys: list[str]) -> None:
+    if name is None:
+        name = next((prefix for key in keys if (prefix := key.partition(".")[0]) in _RUN_NAMES), RUN_NAME)
+    if name.lower() not in _RUN_NAMES:
+        hint = suggestion(name, ["bandwidth", RUN_NAME])
+        raise Refusal("bad-run-name", f"Unknown run name {quoted(name)}; accepted are bandwidth and {RUN_NAME}.{hint}")
+    if _RUN_NAMES[name.lower()] != RUN_NAME:
+        raise Refusal("run-not-offered", f"mndiag does not offer the {name.lower()} diagnostic.")
+
+
+def _by_key(items: list[tuple[str, str]]) -> dict[str, str]:
+    values: dict[str, str] = {}
+    for key, value in items:
+        prefix, dot, name = key.partition(".")
+        if not dot or (prefix != "openmpi" and _RUN_NAMES.get(prefix) != RUN_NAME):
+            hint = suggestion(name or prefix, (f"{RUN_NAME}.{each}" for each in _NAMES))
+            raise Refusal(
+                "bad-parameter-syntax",
+                f"The key {quoted(key)} does not begin with {RUN_NAME}., bandwidth. or openmpi.{hint}",
+            )
+        full = key if prefix == "openmpi" else f"{RUN_NAME}.{name}"
+        if full in values:
+            raise Refusal("bad-parameter-syntax", f"The key {quoted(key)} is given twice; a key may occur once.")
+        values[full] = value
+    return values
+
+
+def _integer(name: str, value: str) -> int:
+    lowest, highest = _INTEGERS[name]
+    if not re.fullmatch("-?[0-9]+" if lowest < 0 else "[0-9]+", value) or not lowest <= int(value) <= highest:
+        raise Refusal(
+            "bad-parameter",
+            f"{RUN_NAME}.{name} is {quoted(value)}; it takes a plain decimal integer from {lowest} to {highest}.",
+        )
+    return int(value)
+
+
+def _select(name: str, value: str) -> tuple[str, ...]:
+    tokens = re.findall(r"\S+", value, re.ASCII)
+    if not tokens or not all(map(_TOKEN.fullmatch, tokens)):
+        raise Refusal(
+            "bad-parameter",
+            f"{RUN_NAME}.{name} is {quoted(value)}; it takes one or more words of letters, digits and _ - . : "
+            "that do not begin with a hyphen.",
+        )
+    selected: list[str] = []
+    for token in tokens:
+        matches = [each for each in TESTCASES if (each == token if name == "testcase" else each.startswith(token))]
+        if not matches:
+            problem = "is named" if name == "testcase" else "begins with"
+            raise Refusal(
+                "bad-parameter",
+                f"No testcase {problem} {quoted(token)}.{suggestion(token, TESTCASES)} "
+                f"The testcases are {', '.join(TESTCASES)}.",
+            )
+        selected += matches
+    return tuple(dict.fromkeys(selected))
+
+
+def parse_parameters(
+    run_name: str | None, values: Sequence[str], earlier: Parameters | None = None
+) -> tuple[Parameters, list[str]]:
+    """The parameters, and the keys that were valid but change nothing.
+
+    When a run is tested again, its `earlier` mode, testcases and sizes stand in for the defaults.
+    """
+    items = _split(values)
+    _check_run_name(run_name, [key for key, _ in items])
+    by_key = _by_key(items)
+    detect_interfaces = by_key.pop("openmpi.detect_interfaces", None) not in ("0", "false")
+    ignored = [key for key in by_key if key.startswith("openmpi.")]
+    given = {key.partition(".")[2]: value for key, value in by_key.items() if key not in ignored}
+    for name in given:
+        if name not in _NAMES:
+            raise Refusal(
+                "bad-parameter",
+                f"Unknown parameter {quoted(name)}.{suggestion(name, _NAMES)} The parameters are {', '.join(_NAMES)}.",
+            )
+    numbers = {name: _integer(name, value) for name, value in given.items() if name in _INTEGERS}
+    all_pairs = "gpuPairs" in given or bool(earlier and earlier.all_pairs)
+    if given.get("gpuPairs", "all") != "all":
+        raise Refusal("bad-parameter", f"{RUN_NAME}.gpuPairs is {quoted(given['gpuPairs'])}; it takes exactly 'all'.")
+    selectors = [name for name in ("testcase", "testcasePrefixes") if name in given]
+    if len(selectors) > 1:
+        raise Refusal("bad-parameter", "testcase and testcasePrefixes exclude each other; give one of them.")
+    defaults = earlier.testcases if earlier else _default_testcases(all_pairs)
+    if all_pairs:
+        for name in ("testSamples", "targetNumPairs"):
+            if numbers.pop(name, None) is not None:
+                ignored.append(f"{RUN_NAME}.{name}")
+    if earlier:
+        numbers = {"bufferSize": earlier.size_mib, "testSamples": earlier.samples} | numbers
+    parameters = Parameters(
+        all_pairs=all_pairs,
+        testcases=_select(selectors[0], given[selectors[0]]) if selectors else defaults,
+        time_to_run_s=numbers.get("time_to_run", 3600),
+        size_mib=numbers.get("bufferSize", 1 if all_pairs else 512),
+        samples=numbers.get("testSamples", _DEFAULT_SAMPLES),
+        target_pairs=numbers.get("targetNumPairs"),
+        detect_interfaces=detect_interfaces,
+    )
+    return parameters, ignored

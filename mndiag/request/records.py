@@ -1,0 +1,78 @@
+"""The validated request, as the journal stores it."""
+
+from typing import Literal
+
+from mndiag.request.parameters import Parameters
+from mndiag_workloads.messages import START_UP_ALLOWANCE_S
+from mndiag_workloads.testcases import MIB, TIMED_COPIES, WARM_UP_COPIES
+from mndiag_workloads.wire import Record
+
+Schedule = Literal["sequential", "rounds", "isolated"]
+
+# Below this, launch overheads show in a copy's rate, and speed is not judged.
+SMALLEST_JUDGED_MIB = 64
+_SLOWEST_EXPECTED_BYTES_PER_S = 100e9
+
+
+class Baseline(Record, frozen=True):
+    """What is needed of an earlier run, so that this one can be judged again without it."""
+
+    run_dir: str
+    uuids: dict[str, str]
+    # For each testcase: the healthy rate, and each GPU's own median.
+    healthy_gb_per_s: dict[str, float]
+    gpu_gb_per_s: dict[str, dict[str, float]]
+
+
+class Request(Record, frozen=True):
+    hosts: tuple[str, ...]
+    parameters: Parameters
+    schedule: Schedule
+    seed: int
+    # The scenario's name or file. Its faults are not here: judging must not see them.
+    simulate: str | None = None
+    simulated_transfer_s: float = 0.0
+    step_timeout_s: float | None = None
+    skus: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+    focus: tuple[str, ...] = ()
+    # Executor and peer of the pairs to run again, or None outside --retest.
+    retest: tuple[tuple[str, str], ...] | None = None
+    # GPUs that the earlier run could not pair at all.
+    retest_gpus: tuple[str, ...] = ()
+    min_gb_per_s: float | None = None
+    max_deviation_percent: float | None = None
+    baseline: Baseline | None = None
+    users: dict[str, str] = {}  # noqa: RUF012 - msgspec copies empty defaults
+    # The options with which these hosts were reached, for the commands that reports suggest.
+    reach_options: tuple[str, ...] = ()
+
+    @property
+    def size_bytes(self) -> int:
+        return self.parameters.size_mib * MIB
+
+    @property
+    def measures_speed(self) -> bool:
+        return self.parameters.size_mib >= SMALLEST_JUDGED_MIB
+
+    @property
+    def deadline_s(self) -> int:
+        """For all launches together."""
+        return self.parameters.time_to_run_s + (0 if self.parameters.all_pairs else START_UP_ALLOWANCE_S)
+
+    @property
+    def patience_s(self) -> float:
+        """How long one sample may take before it counts as hung."""
+        moved_bytes = self.size_bytes * (TIMED_COPIES + WARM_UP_COPIES)
+        expected_s = moved_bytes / _SLOWEST_EXPECTED_BYTES_PER_S + self.simulated_transfer_s
+        return expected_s + (self.step_timeout_s or 10 + 20 * expected_s)
+
+    @property
+    def reason_to_skip(self) -> str | None:
+        if self.parameters.size_mib == 0:
+            return "bufferSize=0 moves no data."
+        if self.parameters.target_pairs == 0:
+            return "targetNumPairs=0 asks for no pairs."
+        if self.retest == () and not self.retest_gpus:
+            return "The earlier run left nothing failed or untested."
+        return None

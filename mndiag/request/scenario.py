@@ -1,0 +1,129 @@
+"""Scenario files. A fault that could never strike is refused: the rehearsal would pass for nothing."""
+
+import re
+import tomllib
+import uuid
+from importlib import resources
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+from mndiag.findings import Refusal, quoted, suggestion
+from mndiag.request.hostlist import Host, parse_host_list
+from mndiag.request.textfile import read_text
+from mndiag_workloads.simulation.scenario import Fault, Scenario
+from mndiag_workloads.wire import Record
+
+_SKU = "[0-9A-Fa-f]{4}"
+# For each kind: what `at` names, the other keys that it needs, and those that it may have.
+FAULT_KINDS: dict[str, tuple[Literal["gpu", "host"] | None, tuple[str, ...], tuple[str, ...]]] = {
+    "dead_gpu": ("gpu", (), ("bystanders",)),
+    "flaky": ("gpu", ("probability",), ()),
+    "bad_pair": ("gpu", ("peer",), ()),
+    "duplicate_uuid": ("gpu", ("peer",), ()),
+    "slow_gpu": ("gpu", ("factor",), ()),
+    "slow_fabric": (None, ("factor",), ()),
+    **dict.fromkeys(("corrupt", "hang", "crash", "lost_gpu", "mig", "busy"), ("gpu", (), ())),
+    **dict.fromkeys(("link_down", "noisy_link"), ("gpu", (), ("link",))),
+    **dict.fromkeys(("imex_down", "unreachable", "no_gpus", "no_imex_channel", "cuda_order"), ("host", (), ())),
+    **dict.fromkeys(("sku", "driver", "clique", "cluster"), ("host", ("value",), ())),
+}
+_VALUES = {
+    "sku": (_SKU, "2941"),
+    "driver": (r"[0-9]{1,4}(\.[0-9]{1,4})*", "580.95.05"),
+    "clique": ("[0-9]{1,9}", "32766"),
+    "cluster": (r"\S{1,64}", str(uuid.UUID(int=1))),
+}
+
+
+class _File(Record, frozen=True):
+    hosts: str | list[str] = "node[01-02]"
+    gpus_per_host: Annotated[int, msgspec.Meta(ge=1, le=32)] = 4
+    sku: Annotated[str, msgspec.Meta(pattern=rf"^{_SKU}\Z")] = "2941"
+    seed: int = 1
+    transport: Literal["local", "ssh"] = "local"
+    seconds_per_transfer: Annotated[float, msgspec.Meta(ge=0, le=86400)] = 0.0
+    fault: tuple[dict[str, Any], ...] = ()
+
+
+class Rehearsal(Record, frozen=True):
+    hosts: tuple[Host, ...]
+    over_ssh: bool
+    scenario: Scenario
+
+
+def built_in_scenarios() -> list[str]:
+    files = (resources.files("mndiag.request") / "scenarios").iterdir()
+    return sorted(file.name.removesuffix(".toml") for file in files if file.name.endswith(".toml"))
+
+
+def _check_keys(table: dict[str, Any], accepted: tuple[str, ...]) -> None:
+    for key in table:
+        if key not in accepted:
+            raise ValueError(f"Unknown key {quoted(key)}.{suggestion(key, accepted)} Accepted: {', '.join(accepted)}")
+
+
+def _places(text: object, what: str, hosts: list[str], gpus_per_host: int) -> tuple[str, ...]:
+    names, slash, index = str(text).strip().partition("/")
+    if (what == "gpu") != bool(slash) or (slash and index not in map(str, range(gpus_per_host))):
+        example = f"a GPU from {hosts[0]}/0 to {hosts[-1]}/{gpus_per_host - 1}" if what == "gpu" else "a host"
+        raise ValueError(f"{quoted(str(text))} is not {example}")
+    places = [host.name for host in parse_host_list(names, "the fault")]
+    for name in places:
+        if name not in hosts:
+            raise ValueError(f"{name} is not a host of the scenario or of the run.{suggestion(name, hosts)}")
+    return tuple(name + slash + index for name in places)
+
+
+def _fault(table: dict[str, Any], hosts: list[str], gpus_per_host: int) -> Fault:
+    kind = str(table.get("kind", ""))
+    if kind not in FAULT_KINDS:
+        raise ValueError(
+            f"Unknown kind {quoted(kind)}.{suggestion(kind, FAULT_KINDS)} Accepted: {', '.join(FAULT_KINDS)}"
+        )
+    what, needed, optional = FAULT_KINDS[kind]
+    needed = (*(("at",) if what else ()), *needed)
+    _check_keys(table, ("kind", *needed, *optional))
+    if missing := [key for key in needed if key not in table]:
+        raise ValueError(f"{kind} needs the key {missing[0]}")
+    at = _places(table["at"], what, hosts, gpus_per_host) if what else ()
+    fault = msgspec.convert(table | {"at": at}, Fault)
+    if "peer" in table and (
+        _places(fault.peer, "gpu", hosts, gpus_per_host) != (fault.peer,) or len({*at, fault.peer}) != 2 or len(at) != 1
+    ):
+        raise ValueError("at and peer must be two different GPUs")
+    if kind in _VALUES and not re.fullmatch(_VALUES[kind][0], fault.value):
+        raise ValueError(f'The value {quoted(fault.value)} should look like "{_VALUES[kind][1]}"')
+    return fault
+
+
+def _text(name: str) -> str:
+    if name in built_in_scenarios():
+        return (resources.files("mndiag.request") / "scenarios" / f"{name}.toml").read_text()
+    try:
+        return read_text(name, "scenario", "bad-scenario")
+    except Refusal as refusal:
+        if not isinstance(refusal.__cause__, FileNotFoundError):
+            raise
+        names = built_in_scenarios()
+        raise Refusal("bad-scenario", f"{refusal}{suggestion(name, names)} Built in: {', '.join(names)}.") from None
+
+
+def load_scenario(name: str, hosts: tuple[Host, ...] | None) -> Rehearsal:
+    """`hosts` are those of the command line, which outrank the file's."""
+    text, place = _text(name), f"the scenario {quoted(name)}"
+    try:
+        table = tomllib.loads(text)
+        _check_keys(table, _File.__struct_fields__)
+        file = msgspec.convert(table, _File)
+        own = parse_host_list(file.hosts if isinstance(file.hosts, str) else ";".join(file.hosts), "`hosts`")
+        known = [host.name for host in (hosts or ()) + (own if "hosts" in table or not hosts else ())]
+        faults = []
+        for number, entry in enumerate(file.fault, 1):
+            place = f"fault {number} of the scenario {quoted(name)}"
+            faults.append(_fault(entry, known, file.gpus_per_host))
+    except (ValueError, Refusal, RecursionError) as error:
+        sentence = str(error) if str(error).endswith((".", "?")) else f"{error}."
+        raise Refusal("bad-scenario", f"In {place}: {sentence}") from error
+    scenario = Scenario(file.gpus_per_host, file.sku, file.seed, file.seconds_per_transfer, tuple(faults))
+    return Rehearsal(hosts or own, file.transport == "ssh", scenario)

@@ -1,0 +1,1 @@
+"""Judging a run: a pure function of its journal."""

@@ -1,0 +1,128 @@
+"""Further copies that would settle a doubt. Each suspicion gets a few waves, so this always ends."""
+
+import itertools
+import random
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from mndiag.journal.entries import Planned
+from mndiag.journal.evidence import Evidence
+from mndiag.journal.history import cell
+from mndiag.plan.recovery import given_up
+from mndiag.request.names import host_of
+from mndiag.result.diagnosis import diagnose
+from mndiag.result.localise import FAILURES_TO_CONVICT_PAIR, PARTNERS_TO_CONVICT, PASSES_TO_CLEAR, Explanation, role
+from mndiag.result.speed import Speed
+from mndiag_workloads.testcases import TESTCASES
+
+_WAVES = 3
+# When a limit is missed all over, this many cells measured alone speak for the rest.
+_ENOUGH_REPEATS = 32
+
+Wish = tuple[str, str, str]
+
+
+def _slow_cells(evidence: Evidence, speed: Speed) -> list[Wish]:
+    history = evidence.history
+    repeats = history.copies[len(history.planned) :]
+    repeated = set(map(cell, repeats))
+    fresh = [each.copy for each in speed.measurements if cell(each.copy) not in repeated]
+    wishes = [cell(copy) for copy in fresh if speed.is_outlier(copy)]
+    for testcase in speed.healthy:
+        short = [cell(c) for c in fresh if c.testcase == testcase and not speed.is_outlier(c) and speed.falls_short(c)]
+        tried = [copy for copy in repeats if copy.testcase == testcase and cell(copy) in speed.best]
+        if len(tried) < _ENOUGH_REPEATS:
+            wishes += random.Random(history.request.seed).sample(short, min(len(short), _ENOUGH_REPEATS))
+        elif not all(map(speed.falls_short, tried)):
+            wishes += short
+    return wishes
+
+
+class _Inquiry:
+    def __init__(self, evidence: Evidence, explanations: list[Explanation]) -> None:
+        history = self._history = evidence.history
+        self._explanations = explanations
+        convicted = {each.where[0] for each in explanations if each.kind == "gpu" and each.certain}
+        self._out = convicted | set(given_up(evidence))
+        self._gpus = [gpu.id for gpu in history.inventory().active if gpu.id not in self._out]
+        random.Random(history.request.seed).shuffle(self._gpus)
+        self._accused = {gpu for each in explanations if each.kind in ("gpu", "pair") for gpu in each.where}
+        self._proven = {gpu for attempt in evidence.passes() for gpu in attempt.copy.ends}
+        self._uses: Counter[str] = Counter()
+        self._tried: dict[str, set[str]] = defaultdict(set)
+        for copy in history.copies:
+            self._tried[copy.source].add(copy.destination)
+            self._tried[copy.destination].add(copy.source)
+
+    def _partners(self, gpu: str, doubt: Explanation) -> list[str]:
+        """The most trustworthy first, without those that another fault already cuts off from `gpu`."""
+        barred = self._explanations
+        apart = {h for each in barred if each is not doubt and each.kind in ("host", "partition") for h in each.where}
+        home = host_of(gpu)
+        partners = [
+            each
+            for each in self._gpus
+            if each != gpu and (host_of(each) == home or apart.isdisjoint((home, host_of(each))))
+        ]
+        return sorted(
+            partners,
+            key=lambda each: (each in self._accused, each not in self._proven, host_of(each) == home, self._uses[each]),
+        )
+
+    def _against(self, gpu: str, partners: list[str], roles: list[tuple[str, bool]]) -> Iterator[Wish]:
+        for partner, (testcase, executes) in zip(partners, itertools.cycle(roles)):
+            self._uses[partner] += 1
+            self._tried[gpu].add(partner)
+            self._tried[partner].add(gpu)
+            yield (testcase, gpu, partner) if executes else (testcase, partner, gpu)
+
+    def _wishes(self, gpu: str, doubt: Explanation, wave: int) -> list[Wish]:
+        # In the role that it failed in, and if there is a choice, one that spares its own rank.
+        testcase, executes = min(
+            (role(copy, gpu) for copy in doubt.copies if gpu in copy.ends), key=lambda each: each[1]
+        )
+        partners = self._partners(gpu, doubt)
+        narrow = doubt.kind in ("gpu", "pair") and gpu in doubt.where
+        untried = [each for each in partners if each not in self._tried[gpu]][: PARTNERS_TO_CONVICT + 1]
+        if untried and (wave == 0 or not narrow):
+            return list(self._against(gpu, untried, [(testcase, executes)]))
+        if not narrow:
+            return []
+        good = [each for each in partners if each in self._proven and each not in self._accused]
+        chosen = list(itertools.islice(itertools.cycle(good), PASSES_TO_CLEAR))
+        wishes = list(
+            self._against(gpu, chosen, [(testcase, executes), (testcase, executes), (testcase, not executes)])
+        )
+        if doubt.kind == "pair" and gpu == doubt.where[0] and not doubt.intermittent:
+            wishes += [cell(doubt.copies[0])] * (FAILURES_TO_CONVICT_PAIR - len(doubt.copies))
+        return wishes
+
+    def wishes(self) -> dict[tuple[str, str], list[Wish]]:
+        wanted: dict[tuple[str, str], list[Wish]] = {}
+        for doubt in self._explanations:
+            if doubt.certain or not self._out.isdisjoint(doubt.where):
+                continue
+            ends = dict.fromkeys(gpu for copy in doubt.copies for gpu in copy.ends)
+            for gpu in ends:
+                if gpu in self._out or (doubt.kind == "gpu" and gpu not in doubt.where and gpu in self._proven):
+                    continue
+                wave = self._history.suspicions[doubt.symptom, gpu]
+                if (
+                    wave < (1 if doubt.kind == "fabric" else _WAVES)
+                    and (doubt.symptom, gpu) not in wanted
+                    and (wishes := self._wishes(gpu, doubt, wave))
+                ):
+                    wanted[doubt.symptom, gpu] = wishes
+        return wanted
+
+
+def confirmations(evidence: Evidence) -> Planned | None:
+    speed = Speed(evidence)
+    suspicions: dict[tuple[str, str], list[Wish]] = {}
+    wishes = _slow_cells(evidence, speed)
+    if not wishes and (explanations := diagnose(evidence, speed)):
+        suspicions = _Inquiry(evidence, explanations).wishes()
+        wishes = [wish for each in suspicions.values() for wish in each]
+    numbered = enumerate(wishes, len(evidence.history.copies))
+    copies = tuple(TESTCASES[testcase].copy(number, executor, peer) for number, (testcase, executor, peer) in numbered)
+    return Planned(copies, tuple(suspicions)) if copies else None

@@ -1,0 +1,164 @@
+"""From a journal to a Result. `_verdict` is the one place where a pass is decided."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import msgspec
+
+from mndiag import __version__
+from mndiag.findings import Exit, Finding, counted, finding, halts, statuses
+from mndiag.inventory.records import Inventory
+from mndiag.journal.evidence import Evidence
+from mndiag.journal.history import History, cell
+from mndiag.plan.recovery import given_up
+from mndiag.request.names import listed
+from mndiag.request.records import Request
+from mndiag.result import culprits as blame
+from mndiag.result.diagnosis import diagnose
+from mndiag.result.health import read_health
+from mndiag.result.incidents import incident_findings, unusable_gpus
+from mndiag.result.records import Culprit, GpuResult, HostResult, Pairs, Result, Status, Verdict
+from mndiag.result.speed import Speed
+from mndiag.result.transfers import Tally
+
+_SEVERITIES = ("error", "warning", "note")
+
+
+def _verdict(findings: Sequence[Finding], pairs: Pairs) -> tuple[Verdict, Exit, bool]:
+    """The verdict, the exit status, and whether the run is complete."""
+    forced, complete = statuses(findings), not halts(findings)
+    verdict: Verdict
+    if Exit.FAIL in forced or pairs.failed:
+        verdict, status = "Fail", Exit.FAIL
+    elif not complete or pairs.untested:
+        verdict, status, complete = "Error", Exit.LAUNCH if complete else Exit.PASS, False
+    elif pairs.passed:
+        verdict, status = "Pass", Exit.PASS
+    else:
+        verdict, status = "Skip", Exit.SKIP
+    return verdict, min(forced | {status}, key=list(Exit).index), complete
+
+
+def show_request(request: Request) -> dict[str, Any]:
+    shown: dict[str, Any] = msgspec.to_builtins(msgspec.structs.asdict(request))
+    del shown["reach_options"]
+    return shown | {"deadline_s": request.deadline_s, "baseline": request.baseline and request.baseline.run_dir}
+
+
+def _speed_findings(speed: Speed) -> Iterator[Finding]:
+    if speed.impossible:
+        fastest = max(attempt.gb_per_s or 0 for attempt in speed.impossible)
+        gpus = dict.fromkeys(gpu for attempt in speed.impossible for gpu in attempt.copy.ends)
+        seen = f"{counted(len(speed.impossible), 'transfer')} measured up to {fastest:.0f} GB/s"
+        yield finding("impossible-rate", f"{seen}, but the links carry {speed.link_gb_per_s:.0f}.", gpus)
+    recovered = {
+        cell(each.copy)
+        for each in speed.measurements
+        if (each.gb_per_s or 0) < speed.outlier_gb_per_s(each.copy.testcase) and not speed.is_outlier(each.copy)
+    }
+    if recovered:
+        yield finding(
+            "slow-together",
+            f"{counted(len(recovered), 'cell')} measured slow at first, but not when measured again alone.",
+        )
+
+
+def _baseline_findings(inventory: Inventory) -> Iterator[Finding]:
+    if (baseline := inventory.request.baseline) is None:
+        return
+    now = {name: gpu.report.uuid for name, gpu in inventory.gpus.items()}
+    if swapped := [name for name, uuid in baseline.uuids.items() if now.get(name) not in (None, uuid)]:
+        yield finding("gpu-replaced", f"Replaced since the baseline: {listed(swapped)}.", swapped)
+    if gone := [name for name in baseline.uuids if name not in now and name.partition("/")[0] in inventory.reports]:
+        yield finding("gpu-gone", f"In the baseline, but not there now: {listed(gone)}.", gone)
+
+
+def _coverage_findings(inventory: Inventory, tally: Tally, abandoned: dict[str, str]) -> Iterator[Finding]:
+    for gpu, reason in abandoned.items():
+        if left := sum(gpu in pair and status == "Not Run" for pair, status in tally.pair_statuses.items()):
+            yield finding("untested", f"{counted(left, 'pair')} of {gpu} went untested: {reason}.", [gpu])
+    paired = {gpu for pair in tally.pair_statuses for gpu in pair}
+    if paired and (idle := [gpu.id for gpu in inventory.active if gpu.id not in paired]):
+        yield finding("untested", f"No planned pair includes {listed(idle)}.", idle, "Test them with --gpuPairs all.")
+
+
+def _culprits(evidence: Evidence, speed: Speed, abandoned: dict[str, str]) -> tuple[list[Culprit], list[Finding]]:
+    history, inventory = evidence.history, evidence.history.inventory()
+    found = [blame.describe(each, evidence, speed) for each in diagnose(evidence, speed)]
+    found += [Culprit("gpu", each.where, True, each) for each in history.findings if each.code == "gpu-lost"]
+    found += unusable_gpus(evidence, abandoned)
+    convicted = {each.where[0] for each in found if each.kind == "gpu" and each.certain and each.finding.code != "slow"}
+    from_health, findings = read_health(history, inventory, convicted)
+    return [blame.with_directions(each, inventory) for each in blame.merge(found + from_health)], findings
+
+
+def judge(history: History, run_dir: str | None) -> Result:
+    request, inventory, evidence = history.request, history.inventory(), Evidence(history)
+    speed, abandoned = Speed(evidence), given_up(evidence)
+    tally = Tally(evidence, speed, abandoned)
+    culprits, health = _culprits(evidence, speed, abandoned)
+    findings = [
+        *(each for each in history.findings if each.code != "gpu-lost"),
+        *(each.finding for each in culprits),
+        *incident_findings(evidence, abandoned),
+        *_speed_findings(speed),
+        *health,
+        *_baseline_findings(inventory),
+        *_coverage_findings(inventory, tally, abandoned),
+    ]
+    if history.ended is None:
+        findings.append(finding("interrupted", "The journal has no ending: the head was killed, or is still running."))
+    if not history.planned and not statuses(findings):
+        reason = request.reason_to_skip or f"There is no pair to test among {counted(len(inventory.active), 'GPU')}."
+        findings.append(finding("nothing-to-test", reason))
+    findings += tally.findings()
+    verdict, status, complete = _verdict(findings, tally.pairs)
+
+    gpu_statuses: dict[str, Status] = dict.fromkeys(inventory.gpus, "Skip")
+    gpu_statuses |= {gpu.id: "Skip" if verdict == "Skip" else "Not Run" for gpu in inventory.included}
+    gpu_statuses |= tally.gpu_statuses(complete)
+    gpu_statuses |= {
+        each.where[0]: "Fail" for each in culprits if each.kind == "gpu" and each.finding.severity == "error"
+    }
+    drain, suspect_hosts = blame.hosts_to_drain(culprits)
+    return Result(
+        version=history.opened.version,
+        simulated=request.simulate is not None,
+        run_dir=run_dir,
+        started=history.opened.started,
+        seconds=history.ended.seconds if history.ended else None,
+        request=show_request(request),
+        status=verdict,
+        exit_status=int(status),
+        complete=complete,
+        launches=len(history.launches),
+        hosts=tuple(
+            HostResult(host, report.driver.version, report.driver.cuda_version, report.mpi.version)
+            for host, report in inventory.reports.items()
+        ),
+        gpus=tuple(
+            GpuResult(**msgspec.structs.asdict(blame.part(gpu)), sku=gpu.report.sku, status=gpu_statuses[gpu.id])
+            for gpu in inventory.gpus.values()
+        ),
+        pairs=tally.pairs,
+        healthy_gb_per_s={testcase: round(rate, 2) for testcase, rate in speed.healthy.items()},
+        transfers=tally.transfers,
+        confirmations=tally.confirmations,
+        findings=tuple(sorted(findings, key=lambda each: _SEVERITIES.index(each.severity))),
+        culprits=tuple(culprits),
+        drain=drain,
+        suspect_hosts=suspect_hosts,
+    )
+
+
+def without_run(findings: Sequence[Finding], simulated: bool, request: Request | None = None) -> Result:
+    """For a refused request, and for a dry run, which has no verdict but is no error."""
+    _, status, _ = _verdict(findings, Pairs())
+    return Result(
+        version=__version__,
+        simulated=simulated,
+        request=show_request(request) if request else None,
+        status="Error" if halts(findings) else "Skip",
+        exit_status=int(status if halts(findings) else Exit.PASS),
+        findings=tuple(findings),
+    )

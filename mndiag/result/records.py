@@ -1,0 +1,100 @@
+"""The Result, field for field what JSON shows under the `mndiag` key."""
+
+from typing import Any, Literal
+
+import msgspec
+
+from mndiag.findings import Finding
+from mndiag.result.localise import Kind
+
+SCHEMA = 1
+Verdict = Literal["Pass", "Fail", "Skip", "Error"]
+Status = Literal["Pass", "Fail", "Skip", "Not Run"]
+
+
+class Shown(msgspec.Struct, frozen=True):
+    """A record whose keys are all there, always."""
+
+
+class Part(Shown, frozen=True):
+    """What it takes to find a GPU in the rack and name it in a ticket."""
+
+    id: str
+    uuid: str | None
+    pci_bus_id: str | None
+    serial: str | None
+    tray: int | None
+    slot: int | None
+
+
+class GpuResult(Part, frozen=True):
+    sku: str | None
+    status: Status
+
+
+class HostResult(Shown, frozen=True):
+    name: str
+    driver_version: str | None
+    cuda_version: int | None
+    mpi_version: str | None
+
+
+class Transfer(Shown, frozen=True):
+    testcase: str
+    executor: str
+    source: str
+    destination: str
+    status: Status
+    gb_per_s: float | None = None
+    # Of a failure: its step and its error's name. Of one that was not run: why not.
+    step: str | None = None
+    error: str | None = None
+    reason: str | None = None
+
+    @property
+    def peer(self) -> str:
+        return self.destination if self.executor == self.source else self.source
+
+
+class Pairs(Shown, frozen=True):
+    planned: int = 0
+    passed: int = 0
+    failed: int = 0
+    untested: int = 0
+
+
+class Culprit(Shown, frozen=True):
+    kind: Kind
+    where: tuple[str, ...]
+    certain: bool
+    # Its evidence and remedy; also among the run's findings.
+    finding: Finding
+    link: int | None = None
+    side: Literal["sending", "receiving"] | None = None
+    parts: tuple[Part, ...] = ()
+    reproduce: str = ""
+
+
+class Result(Shown, frozen=True, kw_only=True):
+    schema: int = SCHEMA
+    version: str
+    simulated: bool = False
+    run_dir: str | None = None
+    started: str | None = None
+    seconds: float | None = None
+    request: dict[str, Any] | None = None
+    status: Verdict
+    exit_status: int
+    complete: bool = False
+    launches: int = 0
+    hosts: tuple[HostResult, ...] = ()
+    gpus: tuple[GpuResult, ...] = ()
+    pairs: Pairs = Pairs()
+    healthy_gb_per_s: dict[str, float] = {}
+    transfers: tuple[Transfer, ...] = ()
+    confirmations: tuple[Transfer, ...] = ()
+    findings: tuple[Finding, ...] = ()
+    culprits: tuple[Culprit, ...] = ()
+    # Ranges of the hosts that hold a certain culprit, and of those only under suspicion.
+    drain: str = ""
+    suspect_hosts: str = ""

@@ -1,0 +1,85 @@
+"""Judging rates. Like is compared with like: one testcase at the run's one size."""
+
+import math
+import statistics
+from collections import defaultdict
+from typing import NamedTuple
+
+from mndiag.inventory.skus import SKUS
+from mndiag.journal.evidence import Attempt, Evidence
+from mndiag.journal.history import Cell, cell
+from mndiag.request.records import Baseline
+from mndiag_workloads.testcases import Copy
+
+# Healthy cells differ by 0.3%, and one link of 18 is 5.6%.
+DEFAULT_DEVIATION_PERCENT = 3.0
+# Not the median: one slow host of two slows 79% of the cells.
+_HEALTHY_PERCENTILE = 0.95
+_IMPOSSIBLE_FACTOR = 1.2
+
+
+class Limit(NamedTuple):
+    gb_per_s: float
+    reason: str
+
+
+class Speed:
+    def __init__(self, evidence: Evidence) -> None:
+        self._request = request = evidence.history.request
+        skus = {gpu.report.sku for gpu in evidence.history.inventory().active}
+        self.link_gb_per_s = max((SKUS[sku].link_gb_per_s for sku in skus if sku in SKUS), default=math.inf)
+        self.impossible: list[Attempt] = []
+        self.measurements: list[Attempt] = []
+        # Interference only ever slows a copy, so a cell's best measurement is its truest.
+        self.best: dict[Cell, float] = {}
+        for attempt in evidence.passes():
+            rate = attempt.gb_per_s or 0.0
+            if rate > self.link_gb_per_s * _IMPOSSIBLE_FACTOR:
+                self.impossible.append(attempt)
+            elif request.measures_speed:
+                self.measurements.append(attempt)
+                self.best[cell(attempt.copy)] = max(rate, self.best.get(cell(attempt.copy), 0))
+        rates: dict[str, list[float]] = defaultdict(list)
+        for (testcase, _, _), rate in self.best.items():
+            rates[testcase].append(rate)
+        self.healthy = {
+            testcase: sorted(found)[math.ceil(len(found) * _HEALTHY_PERCENTILE) - 1]
+            for testcase, found in rates.items()
+        }
+
+    def outlier_gb_per_s(self, testcase: str) -> float:
+        percent = min(DEFAULT_DEVIATION_PERCENT, self._request.max_deviation_percent or math.inf)
+        return self.healthy[testcase] * (1 - percent / 100)
+
+    def is_outlier(self, copy: Copy) -> bool:
+        return self.best[cell(copy)] < self.outlier_gb_per_s(copy.testcase)
+
+    def limit(self, copy: Copy) -> Limit:
+        """The highest of the limits that the user has set for this copy."""
+        request, limits = self._request, [Limit(0, "")]
+        percent = request.max_deviation_percent or DEFAULT_DEVIATION_PERCENT
+        if request.min_gb_per_s is not None:
+            limits.append(Limit(request.min_gb_per_s, f"the floor of {request.min_gb_per_s:g} GB/s"))
+        if request.max_deviation_percent is not None:
+            allowed = self.healthy[copy.testcase] * (1 - percent / 100)
+            limits.append(Limit(allowed, f"the healthy rate by more than {percent:g}%"))
+        if (baseline := request.baseline) and copy.testcase in baseline.healthy_gb_per_s:
+            usual, medians = baseline.healthy_gb_per_s[copy.testcase], baseline.gpu_gb_per_s[copy.testcase]
+            earlier = min(medians.get(gpu, usual) for gpu in copy.ends)
+            limits.append(
+                Limit(earlier * (1 - percent / 100), f"the baseline's {earlier:.0f} GB/s by more than {percent:g}%")
+            )
+        return max(limits)
+
+    def falls_short(self, copy: Copy) -> bool:
+        return cell(copy) in self.best and self.best[cell(copy)] < self.limit(copy).gb_per_s
+
+    def as_baseline(self, run_dir: str, uuids: dict[str, str]) -> Baseline:
+        """Slow cells are left out: a fault of the past must not excuse the same fault today."""
+        rates: dict[str, dict[str, list[float]]] = {testcase: defaultdict(list) for testcase in self.healthy}
+        for (testcase, *ends), rate in self.best.items():
+            if rate >= self.outlier_gb_per_s(testcase):
+                for gpu in ends:
+                    rates[testcase][gpu].append(rate)
+        medians = {name: {gpu: statistics.median(each) for gpu, each in gpus.items()} for name, gpus in rates.items()}
+        return Baseline(run_dir, uuids, self.healthy, medians)
