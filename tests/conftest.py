@@ -1,0 +1,123 @@
+import contextlib
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+from hypothesis import settings
+
+from tests import standins
+from tests.command import Command, marked_processes
+from tests.rig import Rig, why_no_rig
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="fail any test that would skip, but for those marked gpu")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.config.getoption("--no-skips") and not item.get_closest_marker("gpu"):
+        report.outcome, report.longrepr = "failed", f"skipping is not allowed here: {report.longrepr}"
+    return report
+
+
+@pytest.fixture(scope="session")
+def libraries(tmp_path_factory):
+    return standins.build(tmp_path_factory.mktemp("standins"))
+
+
+@pytest.fixture
+def start(tmp_path):
+    """Start the command in a folder of the test's own. Whatever it leaves running fails the test."""
+    commands = []
+
+    def start(*words, **options):
+        commands.append(Command(tmp_path, *words, **options))
+        return commands[-1]
+
+    yield start
+    try:
+        for command in commands:
+            command.await_no_trace()
+    finally:
+        for process in (each for command in commands for each in marked_processes(command.mark)):
+            with contextlib.suppress(psutil.Error):
+                process.kill()
+
+
+@pytest.fixture
+def mndiag(start):
+    return lambda *words, **options: start(*words, **options).finish()
+
+
+@pytest.fixture
+def this_host(tmp_path, libraries):
+    """Stand-in GPUs for this machine."""
+    host = standins.StandInHost("localhost", tmp_path / "gpus", libraries)
+    yield host
+    assert host.violations() == ""
+
+
+@pytest.fixture
+def on_standins(mndiag, this_host):
+    """Run on this machine alone, without SSH or IMEX, through the real CUDA back end."""
+
+    def run(*words, size_mib=1, environment=None):
+        words = ("--hostList", "localhost", "-j", "-p", f"bandwidth.bufferSize={size_mib}", *words)
+        return mndiag(*words, environment=this_host.environment | (environment or {}))
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def _rig(tmp_path_factory, libraries):
+    if reason := why_no_rig():
+        pytest.skip(reason)
+    rig = Rig(tmp_path_factory.mktemp("rig"), libraries, 3)
+    yield rig
+    rig.close()
+
+
+@pytest.fixture
+def rig(_rig):
+    """Three sshd hosts with four stand-in GPUs each."""
+    _rig.reset()
+    yield _rig
+    _rig.kill_strays()
+    assert [host.gpus.violations() for host in _rig.hosts] == ["", "", ""]
+
+
+def _libmpi(major):
+    """The wheel's library, or the system's: whichever is of that major version."""
+    found = subprocess.run(["/sbin/ldconfig", "-p"], capture_output=True, text=True).stdout
+    for path in (Path(sys.prefix, "lib/libmpi.so.40"), *re.findall(r"libmpi\.so\.40 .*=> (.*)", found)):
+        ask = "import mpi4py; mpi4py.rc.initialize = False; from mpi4py import MPI; print(MPI.get_vendor()[1][0])"
+        said = subprocess.run(
+            [sys.executable, "-c", ask], env=os.environ | {"MPI4PY_LIBMPI": str(path)}, capture_output=True
+        )
+        if said.stdout.strip() == major.encode():
+            return path
+    return None
+
+
+@pytest.fixture(scope="session")
+def libmpi():
+    return {major: _libmpi(major) for major in "45"}
+
+
+@pytest.fixture(params=["4", "5"], ids=["openmpi4", "openmpi5"])
+def openmpi(request, rig, libmpi):
+    """Has the rig's hosts use each Open MPI in turn."""
+    if libmpi[request.param] is None:
+        pytest.skip(f"Open MPI {request.param} is not installed")
+    for host in rig.hosts:
+        host.at_login(f"export MPI4PY_LIBMPI={libmpi[request.param]}")
+    return request.param

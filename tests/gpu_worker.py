@@ -1,0 +1,92 @@
+"""One rank's GPU in a process of its own, driven over pipes, for the contract tests."""
+
+import os
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+
+from mndiag_workloads.gpu.seam import GpuError
+
+
+class RemoteGpu:
+    def __init__(self, environment, *opening):
+        self._process = subprocess.Popen(
+            [sys.executable, __file__], stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=os.environ | environment
+        )
+        try:
+            self._call("open", *opening)
+        except GpuError:
+            self.end()
+            raise
+
+    def _call(self, method, *arguments):
+        pickle.dump((method, arguments), self._process.stdin)
+        self._process.stdin.flush()
+        error, answer = pickle.load(self._process.stdout)
+        if error:
+            raise GpuError(*error[:3], sticky=error[3])
+        return answer
+
+    def __getattr__(self, method):
+        return lambda *arguments: self._call(method, *arguments)
+
+    def end(self):
+        self._process.communicate(timeout=30)
+
+
+def _open(kind, name, uuid, size_bytes, handles, folder):
+    if kind == "simulated":
+        from mndiag_workloads.messages import Work
+        from mndiag_workloads.simulation.gpu import SimulatedGpu
+        from mndiag_workloads.simulation.marks import Marks
+        from mndiag_workloads.simulation.scenario import Scenario
+
+        marks = Marks(Path(folder))
+        return SimulatedGpu(Scenario(), name, [name], Work(1, 0, size_bytes, 1, handles, 10), marks, marks)
+    from mndiag_workloads.gpu.cuda import CudaGpu
+
+    return CudaGpu(uuid, size_bytes, handles, Path(folder))
+
+
+def _damage(gpu, offset, receipt):
+    """Alter what a copy delivered: at the start or, for a negative offset, at the end."""
+    if receipt:
+        altered = bytearray(receipt)
+        altered[offset] ^= 1
+        return bytes(altered)
+    from cuda.bindings import driver as cu
+
+    from mndiag_workloads.gpu.driver import call
+
+    address = gpu._buffer("destination").address + offset % gpu._size_bytes
+    call("copy", cu.cuMemsetD32Async, address, 0x12345678, 1, gpu._stream)
+    return receipt
+
+
+def _touch_nothing(gpu):
+    """A kernel that writes where nothing is mapped."""
+    gpu._launch("copy", "fill_pattern", 1, 1, 4096, 1, 0)
+    gpu.check()
+
+
+def _serve():
+    gpu = None
+    while sys.stdin.buffer.peek(1):
+        method, arguments = pickle.load(sys.stdin.buffer)
+        error = answer = None
+        try:
+            if method == "open":
+                gpu = _open(*arguments)
+            elif method in ("damage", "touch_nothing"):
+                answer = globals()[f"_{method}"](gpu, *arguments)
+            else:
+                answer = getattr(gpu, method)(*arguments)
+        except GpuError as raised:
+            error = raised.step, raised.error, raised.detail, raised.sticky
+        pickle.dump((error, answer), sys.stdout.buffer)
+        sys.stdout.flush()
+
+
+if __name__ == "__main__":
+    _serve()

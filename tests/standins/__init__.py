@@ -1,0 +1,108 @@
+"""Stand-ins for libcuda.so.1 and libnvidia-ml.so.1, under which the real CUDA back end runs without a GPU.
+
+A host's settings, beyond those that `StandInHost.configure` writes by itself:
+
+    gpu.N.KEY, or KEY for all      uuid, sku, mig, lost, no_handle, free_mib, throttle, ecc, rows, xid, clique,
+                                   cluster, fabric_state, health_mask, context_error, link.L.FIELD_ID, ...
+    after.gpu.N.KEY                the same, once a rank has used the host
+    path.SOURCE.DESTINATION        sticky, hang, crash, corrupt OFFSET, shift BYTES, rate GB_PER_S,
+                                   drop_timed, drop_later, drop_after_warm_up
+    fail.FUNCTION                  the error code that it returns
+    skip_kernel.NAME               the kernel does nothing
+    imex_down.HOST, imex_channel, cuda_reversed, cuda_version, pid_offset, check_gate, attribute.N
+"""
+
+import re
+import shutil
+import subprocess
+import uuid
+from importlib import metadata
+from pathlib import Path
+
+import mndiag_workloads
+
+HERE = Path(__file__).parent
+KERNELS = Path(mndiag_workloads.__file__).parent / "kernels"
+CLUSTER = "0f1e2d3c-4b5a-6978-8796-a5b4c3d2e1f0"
+
+
+def _include_flags():
+    headers = (("nvidia-cuda-runtime", "cuda.h"), ("nvidia-nvml-dev", "nvml.h"))
+    return [
+        f"-isystem{file.locate().parent}"
+        for package, name in headers
+        for file in metadata.files(package)
+        if file.name == name
+    ]
+
+
+def _kernels_as_c(kernels):
+    """The product's kernels, each with a function that unpacks its parameters as the driver would."""
+    source = "\n".join(path.read_text() for path in sorted(kernels.glob("*.cu")))
+    lines, table = ['#include "device_code.h"', source.replace('extern "C" ', "")], []
+    for name, parameters in re.findall(r"__global__ void\s+(?:__launch_bounds__\(.*?\)\s+)?(\w+)\(([^)]*)\)", source):
+        types = [re.sub(r"\w+$", "", parameter.strip()) for parameter in parameters.split(",")]
+        arguments = ", ".join(f"*({kind} *)p[{number}]" for number, kind in enumerate(types))
+        lines.append(f"static void run_{name}(void **p) {{ {name}({arguments}); }}")
+        sizes = ", ".join(f"sizeof({kind})" for kind in types)
+        table.append(f'{{"{name}", {len(types)}, {{{sizes}}}, run_{name}}},')
+    return "\n".join([*lines, "const struct Kernel kernels[] = {", *table, "{0}};"])
+
+
+def build(folder, kernels=KERNELS):
+    folder.mkdir(exist_ok=True)
+    (folder / "kernels.c").write_text(_kernels_as_c(kernels))
+    libraries = {
+        "libcuda.so.1": [HERE / "context.c", HERE / "memory.c", HERE / "streams.c", folder / "kernels.c"],
+        "libnvidia-ml.so.1": [HERE / "nvml.c"],
+    }
+    warnings = ["-Wall", "-Wno-unused-function", "-Wno-unknown-pragmas"]
+    for name, sources in libraries.items():
+        flags = ["-O2", "-shared", "-fPIC", "-pthread", f"-Wl,-soname,{name},-Bsymbolic", f"-I{HERE}", *warnings]
+        subprocess.run(["gcc", *flags, *_include_flags(), *sources, "-o", folder / name, "-ldl"], check=True)
+    return folder
+
+
+def gpu_uuid(gpu):
+    return f"GPU-{uuid.uuid5(uuid.NAMESPACE_DNS, gpu)}"
+
+
+class StandInHost:
+    def __init__(self, name, folder, libraries):
+        self.name = name
+        self.folder = folder
+        self.environment = {"LD_LIBRARY_PATH": str(libraries), "STANDIN_HOST": str(folder)}
+        folder.mkdir(parents=True, exist_ok=True)
+        self.configure()
+
+    def configure(self, settings=None, gpus=4):
+        """Start afresh. A setting of None is left out."""
+        values = {"gpus": gpus, "driver": "580.95.05", "model": "Stand-in GPU", "cluster": CLUSTER, "tray": 3}
+        for index in range(gpus):
+            name = f"{self.name}/{index}"
+            values |= {
+                f"gpu.{index}.name": name,
+                f"gpu.{index}.uuid": gpu_uuid(name),
+                f"gpu.{index}.serial": f"SN{index}",
+            }
+        values |= settings or {}
+        (self.folder / "settings").write_text("".join(f"{k} {v}\n" for k, v in values.items() if v is not None))
+        (self.folder / "violations").write_text("")
+        shutil.rmtree(self.folder / "processes", ignore_errors=True)
+
+    def occupy(self, index, pid):
+        (self.folder / "processes").mkdir(exist_ok=True)
+        (self.folder / "processes" / f"{index}-{pid}").touch()
+
+    def contexts(self):
+        """The GPU index and process ID of each CUDA context."""
+        return [tuple(map(int, path.name.split("-"))) for path in self.folder.glob("processes/*")]
+
+    def violations(self):
+        return (self.folder / "violations").read_text()
+
+
+def paths(fault, gpus, others):
+    """Settings that put a fault on every path between these GPUs and those."""
+    pairs = [(gpu, other) for gpu in gpus for other in others if gpu != other]
+    return {f"path.{a}.{b}": fault for pair in pairs for a, b in (pair, pair[::-1])}

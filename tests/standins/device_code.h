@@ -1,0 +1,22 @@
+// Enough of CUDA's device language to build the product's kernels as C. Threads run one after another.
+#pragma once
+#include "libcuda.h"
+
+#include <time.h>
+#include <unistd.h>
+
+#define __global__ static
+#define __device__
+#define __launch_bounds__(...)
+
+typedef struct __attribute__((aligned(16))) { unsigned x, y, z, w; } uint4;
+
+static inline uint4 __ldcg(const uint4 *address) { return *address; }
+static inline void atomicAdd(unsigned long long *sum, unsigned long long value) { *sum += value; }
+static inline void atomicMax(unsigned long long *most, unsigned long long value) { if (value > *most) *most = value; }
+static inline void __nanosleep(unsigned nanoseconds) { usleep(nanoseconds / 1000 + 50); }
+static inline long long clock64(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return 2 * (now.tv_sec * 1000000000ll + now.tv_nsec);
+}

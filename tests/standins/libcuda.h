@@ -1,0 +1,48 @@
+// A stand-in for libcuda.so.1, strict to the letter of cuda.h. What the real driver rejects returns
+// the same error; what it leaves undefined, or merely leaks, is also written to the host's
+// `violations` file, which every test expects to be empty.
+#pragma once
+#define _GNU_SOURCE
+#include <cuda.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "settings.h"
+
+#define GRANULE (2u << 20)
+#define MOST_PARAMETERS 8
+#define REQUIRE(condition, error) do { if (!(condition)) return violation(error, __func__, #condition); } while (0)
+#define ENTER(needs) do { CUresult status = enter(__func__, needs); if (status) return status; } while (0)
+
+enum Needs { NEEDS_INIT, NEEDS_CONTEXT };
+enum Resource { CONTEXTS, MODULES, STREAMS, EVENTS, HANDLES, RESERVATIONS, MAPPINGS, ALLOCATIONS, RESOURCES };
+
+struct Kernel {
+  const char *name;
+  int parameter_count;
+  size_t parameter_sizes[MOST_PARAMETERS];
+  void (*run)(void **parameters);
+};
+struct Index { unsigned x, y, z; };
+
+// context.c
+extern _Atomic CUresult sticky_error;
+extern _Atomic int live[RESOURCES];
+CUresult enter(const char *function, enum Needs needs);
+CUresult violation(CUresult error, const char *function, const char *rule);
+CUdevice context_device(void);
+bool is_device(CUdevice device);
+void device_name(char *name, CUdevice device);
+
+// memory.c
+#define NAME_SIZE 64
+bool is_accessible(CUdeviceptr address, size_t size, bool writing);
+bool is_pinned(const void *address, size_t size);
+bool owner_of(CUdeviceptr address, char *name);
+
+// streams.c
+bool is_work_queued(void);
+
+// kernels.c, generated from the product's sources
+extern const struct Kernel kernels[];
+extern __thread struct Index threadIdx, blockIdx, blockDim, gridDim;

@@ -1,0 +1,261 @@
+// Streams, events and kernels. A stream is a thread, so work is asynchronous and a closed gate blocks
+// it. Event times come from a model of the link's rate, not from a clock.
+#include "libcuda.h"
+
+#include <elf.h>
+#include <pthread.h>
+#include <setjmp.h>
+#include <signal.h>
+#include <unistd.h>
+
+#define ALIVE 0x414c4956
+#define QUEUE_LENGTH 256
+
+struct CUmod_st { int alive; char *image; size_t size; };
+struct CUevent_st { int alive; bool timed; _Atomic enum { NEW, QUEUED, HAPPENED } state; double at_s; };
+struct Work {
+  enum { COPY, FILL, KERNEL, EVENT } kind;
+  CUdeviceptr to, from;
+  size_t size;
+  unsigned value, blocks, threads;
+  const struct Kernel *kernel;
+  uint64_t parameters[MOST_PARAMETERS];
+  CUevent event;
+};
+struct CUstream_st {
+  int alive;
+  pthread_t thread;
+  struct Work queue[QUEUE_LENGTH];
+  unsigned queued, done;
+  double clock_s;
+  // Between one event and the next: in a sample, the timed copies.
+  bool timing;
+  bool has_timed;
+};
+
+__thread struct Index threadIdx, blockIdx, blockDim, gridDim;
+static __thread sigjmp_buf *on_fault;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
+static _Atomic int outstanding;
+
+bool is_work_queued(void) { return outstanding > 0; }
+
+static void kernel_fault(int number) {
+  if (on_fault) siglongjmp(*on_fault, 1);
+  signal(number, SIG_DFL);
+}
+
+static void run_kernel(struct Work *work) {
+  void *parameters[MOST_PARAMETERS];
+  for (int i = 0; i < MOST_PARAMETERS; i++) parameters[i] = &work->parameters[i];
+  sigjmp_buf escape;
+  if (sigsetjmp(escape, 1)) {
+    sticky_error = violation(CUDA_ERROR_ILLEGAL_ADDRESS, work->kernel->name, "touched memory out of bounds or without access");
+  } else {
+    on_fault = &escape;
+    gridDim = (struct Index){work->blocks, 1, 1}, blockDim = (struct Index){work->threads, 1, 1};
+    for (blockIdx.x = 0; blockIdx.x < gridDim.x; blockIdx.x++)
+      for (threadIdx.x = 0; threadIdx.x < blockDim.x; threadIdx.x++) work->kernel->run(parameters);
+  }
+  on_fault = NULL;
+}
+
+static bool is(const char *fault, const char *kind) { return fault && !strncmp(fault, kind, strlen(kind)); }
+
+// Faults belong to the path from one GPU to another, whichever of them executes.
+static void perform(CUstream stream, struct Work *work) {
+  char from[NAME_SIZE], to[NAME_SIZE];
+  device_name(from, context_device());
+  bool moves = work->from && owner_of(work->from, from) && owner_of(work->to, to);
+  bool crosses = moves || (work->kind == FILL && owner_of(work->to, to));
+  const char *fault = crosses ? setting("path.%s.%s", from, to) : NULL;
+  if (moves && is(fault, "hang")) for (;;) pause();
+  if (moves && is(fault, "crash")) kill(getpid(), SIGKILL);
+  if (moves && is(fault, "sticky")) sticky_error = CUDA_ERROR_NVLINK_UNCORRECTABLE;
+  bool dropped = (is(fault, "drop_timed") && stream->timing) || (is(fault, "drop_later") && stream->has_timed) ||
+                 (is(fault, "drop_after_warm_up") && (stream->timing || !moves));
+  if (work->kind == KERNEL && setting("skip_kernel.%s", work->kernel->name)) dropped = true;
+  if (sticky_error || dropped) {
+  } else if (work->kind == KERNEL) {
+    run_kernel(work);
+  } else if (work->kind == COPY) {
+    memmove((void *)work->to, (void *)work->from, work->size);
+  } else {
+    for (size_t i = 0; i < work->size / 4; i++) ((unsigned *)work->to)[i] = work->value;
+  }
+  if (!moves || sticky_error) return;
+  size_t offset = fault ? strtoull(fault + strcspn(fault, " \n"), NULL, 0) : 0;
+  if (is(fault, "corrupt") && offset < work->size) ((char *)work->to)[offset] ^= 1;
+  if (is(fault, "shift") && stream->timing) memmove((char *)work->to + offset, (void *)work->to, work->size - offset);
+  double gb_per_s = is(fault, "rate") ? offset : NUMBER(775, "gb_per_s");
+  stream->clock_s += (double)work->size * (work->kind == KERNEL ? work->parameters[3] : 1) / gb_per_s / 1e9;
+}
+
+static void *serve(void *argument) {
+  CUstream stream = argument;
+  pthread_mutex_lock(&lock);
+  for (;;) {
+    while (stream->alive && stream->done == stream->queued) pthread_cond_wait(&changed, &lock);
+    if (stream->done == stream->queued) break;
+    struct Work *work = &stream->queue[stream->done % QUEUE_LENGTH];
+    pthread_mutex_unlock(&lock);
+    if (work->kind == EVENT) {
+      work->event->at_s = stream->clock_s, work->event->state = HAPPENED;
+      stream->has_timed |= stream->timing, stream->timing = !stream->timing;
+    } else {
+      perform(stream, work);
+    }
+    pthread_mutex_lock(&lock);
+    outstanding--;
+    if (++stream->done == stream->queued) pthread_cond_broadcast(&changed);
+  }
+  pthread_mutex_unlock(&lock);
+  return NULL;
+}
+
+static CUresult enqueue(CUstream stream, struct Work work) {
+  REQUIRE(stream && stream->alive == ALIVE, CUDA_ERROR_INVALID_HANDLE);
+  // The real queue is finite too, and filling it behind a closed gate deadlocks.
+  REQUIRE(stream->queued - stream->done < QUEUE_LENGTH, CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES);
+  pthread_mutex_lock(&lock);
+  stream->queue[stream->queued++ % QUEUE_LENGTH] = work;
+  outstanding++;
+  pthread_cond_broadcast(&changed);
+  pthread_mutex_unlock(&lock);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuStreamCreate(CUstream *created, unsigned flags) {
+  ENTER(NEEDS_CONTEXT);
+  REQUIRE(flags <= CU_STREAM_NON_BLOCKING, CUDA_ERROR_INVALID_VALUE);
+  sigaction(SIGSEGV, &(struct sigaction){.sa_handler = kernel_fault}, NULL);
+  CUstream stream = *created = calloc(1, sizeof *stream);
+  stream->alive = ALIVE;
+  pthread_create(&stream->thread, NULL, serve, stream);
+  live[STREAMS]++;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuStreamSynchronize(CUstream stream) {
+  REQUIRE(stream && stream->alive == ALIVE, CUDA_ERROR_INVALID_HANDLE);
+  pthread_mutex_lock(&lock);
+  while (stream->done != stream->queued) pthread_cond_wait(&changed, &lock);
+  pthread_mutex_unlock(&lock);
+  ENTER(NEEDS_CONTEXT);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuStreamDestroy(CUstream stream) {
+  ENTER(NEEDS_CONTEXT);
+  REQUIRE(stream && stream->alive == ALIVE, CUDA_ERROR_INVALID_HANDLE);
+  pthread_mutex_lock(&lock);
+  stream->alive = 0;
+  pthread_cond_broadcast(&changed);
+  pthread_mutex_unlock(&lock);
+  pthread_join(stream->thread, NULL);
+  live[STREAMS]--;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream) {
+  ENTER(NEEDS_CONTEXT);
+  REQUIRE(is_accessible(to, size, true) && is_accessible(from, size, false), CUDA_ERROR_INVALID_VALUE);
+  return enqueue(stream, (struct Work){.kind = COPY, .to = to, .from = from, .size = size});
+}
+
+CUresult cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t size, CUstream stream) {
+  ENTER(NEEDS_CONTEXT);
+  REQUIRE(is_pinned(to, size) && is_accessible(from, size, false), CUDA_ERROR_INVALID_VALUE);
+  return enqueue(stream, (struct Work){.kind = COPY, .to = (CUdeviceptr)to, .from = from, .size = size});
+}
+
+CUresult cuMemsetD32Async(CUdeviceptr to, unsigned value, size_t count, CUstream stream) {
+  ENTER(NEEDS_CONTEXT);
+  REQUIRE(to % 4 == 0 && is_accessible(to, count * 4, true), CUDA_ERROR_INVALID_VALUE);
+  return enqueue(stream, (struct Work){.kind = FILL, .to = to, .size = count * 4, .value = value});
+}
+
+CUresult cuEventCreate(CUevent *event, unsigned flags) {
+  ENTER(NEEDS_CONTEXT);
+  *event = malloc(sizeof **event);
+  **event = (struct CUevent_st){.alive = ALIVE, .timed = !(flags & CU_EVENT_DISABLE_TIMING)};
+  live[EVENTS]++;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuEventRecord(CUevent event, CUstream stream) {
+  ENTER(NEEDS_CONTEXT);
+  REQUIRE(event && event->alive == ALIVE, CUDA_ERROR_INVALID_HANDLE);
+  // Were the stream running, the host's time to queue the rest would be inside the measurement.
+  if (NUMBER(0, "check_gate") && stream) usleep(20000);
+  REQUIRE(!NUMBER(0, "check_gate") || is_work_queued(), CUDA_ERROR_ILLEGAL_STATE);
+  event->state = QUEUED;
+  return enqueue(stream, (struct Work){.kind = EVENT, .event = event});
+}
+
+CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end) {
+  ENTER(NEEDS_CONTEXT);
+  REQUIRE(start && start->alive == ALIVE && start->timed && start->state != NEW, CUDA_ERROR_INVALID_HANDLE);
+  REQUIRE(end && end->alive == ALIVE && end->timed && end->state != NEW, CUDA_ERROR_INVALID_HANDLE);
+  REQUIRE(start->state == HAPPENED && end->state == HAPPENED, CUDA_ERROR_NOT_READY);
+  return *milliseconds = (end->at_s - start->at_s) * 1000, CUDA_SUCCESS;
+}
+
+CUresult cuEventDestroy(CUevent event) {
+  ENTER(NEEDS_CONTEXT);
+  REQUIRE(event && event->alive == ALIVE, CUDA_ERROR_INVALID_HANDLE);
+  event->alive = 0;
+  live[EVENTS]--;
+  return CUDA_SUCCESS;
+}
+
+// The image must be a real cubin for this GPU that has the kernel; what runs is its twin built for the CPU.
+CUresult cuModuleLoadData(CUmodule *module, const void *image) {
+  ENTER(NEEDS_CONTEXT);
+  const Elf64_Ehdr *header = image;
+  REQUIRE(!memcmp(header->e_ident, ELFMAG, SELFMAG) && header->e_machine == EM_CUDA, CUDA_ERROR_INVALID_IMAGE);
+  REQUIRE((header->e_flags >> 8 & 0xFF) == 100, CUDA_ERROR_NO_BINARY_FOR_GPU);
+  *module = malloc(sizeof **module);
+  **module = (struct CUmod_st){ALIVE, memcpy(malloc(header->e_shoff), image, header->e_shoff), header->e_shoff};
+  live[MODULES]++;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name) {
+  ENTER(NEEDS_CONTEXT);
+  REQUIRE(module && module->alive == ALIVE, CUDA_ERROR_INVALID_HANDLE);
+  // Loading a kernel waits for the GPU, which may be waiting at a gate.
+  REQUIRE(!is_work_queued(), CUDA_ERROR_ILLEGAL_STATE);
+  char section[256];
+  snprintf(section, sizeof section, ".text.%s", name);
+  REQUIRE(memmem(module->image, module->size, section, strlen(section) + 1), CUDA_ERROR_NOT_FOUND);
+  const struct Kernel *kernel = kernels;
+  while (kernel->name && strcmp(kernel->name, name)) kernel++;
+  REQUIRE(kernel->name, CUDA_ERROR_NOT_FOUND);
+  return *function = (CUfunction)kernel, CUDA_SUCCESS;
+}
+
+CUresult cuModuleUnload(CUmodule module) {
+  ENTER(NEEDS_CONTEXT);
+  REQUIRE(module && module->alive == ALIVE && !is_work_queued(), CUDA_ERROR_INVALID_HANDLE);
+  module->alive = 0;
+  live[MODULES]--;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
+                        unsigned block_y, unsigned block_z, unsigned shared_bytes, CUstream stream,
+                        void **parameters, void **extra) {
+  ENTER(NEEDS_CONTEXT);
+  REQUIRE(function && live[MODULES], CUDA_ERROR_INVALID_HANDLE);
+  REQUIRE(grid_x > 0 && block_x > 0 && block_x <= 1024 && parameters && !extra, CUDA_ERROR_INVALID_VALUE);
+  REQUIRE(grid_y * grid_z * block_y * block_z == 1 && shared_bytes == 0, CUDA_ERROR_NOT_SUPPORTED);
+  struct Work work = {.kind = KERNEL, .kernel = (const struct Kernel *)function, .blocks = grid_x, .threads = block_x};
+  for (int i = 0; i < work.kernel->parameter_count; i++) memcpy(&work.parameters[i], parameters[i], work.kernel->parameter_sizes[i]);
+  if (!strcmp(work.kernel->name, "copy_elements")) {
+    work.to = work.parameters[0], work.from = work.parameters[1], work.size = work.parameters[2] * 16;
+    REQUIRE(work.to % 16 == 0 && work.from % 16 == 0, CUDA_ERROR_MISALIGNED_ADDRESS);
+  }
+  return enqueue(stream, work);
+}

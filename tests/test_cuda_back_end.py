@@ -1,0 +1,129 @@
+"""What only the CUDA back end can get wrong, on the stand-in driver."""
+
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+import mndiag_workloads
+from mndiag_workloads.gpu.compiler import cached_cubin, compile_cubin
+from mndiag_workloads.gpu.seam import GpuError
+from mndiag_workloads.testcases import READ_CE, READ_SM, WRITE_CE, WRITE_SM, gb_per_s
+from tests import standins
+from tests.two_ranks import FIRST, SECOND, two_ranks
+
+PACKAGE = Path(mndiag_workloads.__file__).parent
+UUIDS = [standins.gpu_uuid(FIRST), standins.gpu_uuid(SECOND)]
+DRIVER_CALLS = sorted(
+    {name for path in PACKAGE.glob("gpu/*.py") for name in re.findall(r"cu\.(cu\w+)", path.read_text())}
+)
+
+
+@pytest.fixture(scope="module")
+def cache(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("cubin")
+    cached_cubin(100, folder)
+    return folder
+
+
+@pytest.fixture
+def ranks_with(this_host, cache):
+    def open_ranks(settings, handles="fd"):
+        this_host.configure({"leaks_expected": 1} | settings)
+        return two_ranks("standin", UUIDS, handles, this_host.environment, folder=cache)
+
+    return open_ranks
+
+
+@pytest.mark.parametrize("architecture", [80, 90, 100, 103])
+def test_the_kernels_compile(architecture):
+    cubin = compile_cubin(architecture)
+    assert cubin.startswith(b"\x7fELF")
+    assert cubin[49] == architecture
+    for kernel in (b"fill_pattern", b"check_pattern", b"copy_elements", b"wait_at_gate"):
+        assert b".text." + kernel in cubin
+
+
+def test_an_architecture_that_nvrtc_lacks_is_named():
+    with pytest.raises(GpuError, match="NVRTC_ERROR_INVALID_OPTION"):
+        compile_cubin(11)
+
+
+def test_only_the_timed_copies_are_timed_and_a_gate_holds_them(ranks_with):
+    with ranks_with({"gb_per_s": 640, "check_gate": 1}) as ranks:
+        for testcase in (WRITE_CE, READ_SM):
+            assert gb_per_s(ranks.size_bytes, ranks.transfer(testcase).seconds) == pytest.approx(640)
+
+
+@pytest.mark.parametrize("testcase", [WRITE_CE, READ_SM], ids=["write_ce", "read_sm"])
+@pytest.mark.parametrize("fault", ["drop_timed", "drop_after_warm_up", "drop_later", "shift 8", "shift 1048576"])
+def test_copies_that_deliver_nothing_or_the_wrong_thing_fail(ranks_with, fault, testcase):
+    with ranks_with(standins.paths(fault, [FIRST], [SECOND])) as ranks:
+        if fault == "drop_later":
+            ranks.transfer(testcase, seed=1)
+        with pytest.raises(GpuError, match="DATA_MISMATCH"):
+            ranks.transfer(testcase, seed=2)
+
+
+def test_the_destination_is_spoiled_after_the_warm_up(ranks_with):
+    """With the timed copies dropped, not even the last word, which no warm-up reaches, is left from before."""
+    with ranks_with(standins.paths("drop_later", [FIRST], [SECOND])) as ranks:
+        ranks.transfer(READ_CE, seed=1)
+        with pytest.raises(GpuError, match="262,144 of 262,144 words are wrong"):
+            ranks.transfer(READ_CE, seed=1)
+
+
+@pytest.mark.parametrize("kernel", ["fill_pattern", "check_pattern", "copy_elements"])
+def test_a_kernel_that_does_nothing_cannot_pass(ranks_with, kernel):
+    with ranks_with({f"skip_kernel.{kernel}": 1}) as ranks, pytest.raises(GpuError, match="DATA_MISMATCH"):
+        ranks.transfer(WRITE_SM)
+
+
+def whole_life(opening):
+    with opening as ranks:
+        for testcase in (WRITE_CE, READ_SM):
+            ranks.transfer(testcase)
+        ranks.close()
+
+
+@pytest.mark.parametrize("function", DRIVER_CALLS)
+def test_every_return_code_is_checked(ranks_with, function):
+    with pytest.raises(GpuError) as raised:
+        whole_life(ranks_with({f"fail.{function}": 304}, "fabric"))
+    # An address range that could not be unmapped cannot be freed either, and that error comes last.
+    last = ("CUDA_ERROR_INVALID_VALUE", "cuMemAddressFree") if function == "cuMemUnmap" else None
+    assert (raised.value.error, raised.value.detail) == (last or ("CUDA_ERROR_OPERATING_SYSTEM", function))
+    steps = {"cuMemCreate": "allocate", "cuMemExportToShareableHandle": "export", "cuMemSetAccess": "map"}
+    steps |= {"cuMemImportFromShareableHandle": "import", "cuMemcpyAsync": "copy", "cuMemcpyDtoHAsync": "verify"}
+    assert raised.value.step == steps.get(function, raised.value.step)
+
+
+def test_a_gpu_that_cuda_does_not_show_is_never_replaced_by_another(ranks_with):
+    with pytest.raises(GpuError, match=f"GPU_NOT_VISIBLE.*{UUIDS[0]}"):
+        whole_life(ranks_with({"gpu.0.mig": 1}))
+
+
+@pytest.mark.parametrize(
+    ("file", "right", "wrong"),
+    [
+        ("gpu/memory.py", 'call("map", cu.cuMemSetAccess, self.address, size_bytes, [access], 1)', "pass"),
+        ("gpu/memory.py", "access.location.id = device", "access.location.id = 0"),
+        ("gpu/cuda.py", 'call("open", cu.cuCtxSetCurrent, context)', "pass"),
+        ("kernels/copy.cu", "for (; i < elements;", "for (; i < elements - 1;"),
+        ("kernels/copy.cu", "for (; i < elements;", "for (; i <= elements;"),
+        ("kernels/copy.cu", "(LOADS_IN_FLIGHT - 1) * stride <", "(LOADS_IN_FLIGHT - 2) * stride * 0 <"),
+        ("kernels/pattern.cu", "i < words; i += stride)\n    buffer", "i + 1 < words; i += stride)\n    buffer"),
+        ("kernels/pattern.cu", "i < words; i += stride) {", "i + 1 < words; i += stride) {"),
+    ],
+)
+def test_the_stand_ins_catch_a_broken_back_end(tmp_path, libraries, cache, file, right, wrong):
+    broken = Path(shutil.copytree(PACKAGE, tmp_path / "broken" / PACKAGE.name))
+    source = (broken / file).read_text()
+    assert source.count(right) == 1
+    (broken / file).write_text(source.replace(right, wrong))
+    if file.endswith(".cu"):
+        libraries = standins.build(tmp_path / "libraries", broken / "kernels")
+    environment = standins.StandInHost("localhost", tmp_path / "gpus", libraries).environment
+    with pytest.raises(GpuError, match=r"DATA_MISMATCH|ILLEGAL_ADDRESS|INVALID_CONTEXT|INVALID_VALUE"):
+        whole_life(two_ranks("standin", UUIDS, "fd", environment | {"PYTHONPATH": str(broken.parent)}, folder=cache))

@@ -1,0 +1,89 @@
+"""One contract for every GPU behind the seam: simulated, CUDA on stand-ins, and CUDA on a real GPU."""
+
+import pytest
+
+from mndiag_workloads.gpu.seam import GpuError
+from mndiag_workloads.probe.nvml import Nvml
+from mndiag_workloads.testcases import MIB, READ_CE, TESTCASES, WRITE_SM, gb_per_s
+from tests.standins import StandInHost, gpu_uuid
+from tests.two_ranks import FIRST, SECOND, two_ranks
+
+every_testcase = pytest.mark.parametrize("testcase", TESTCASES.values(), ids=lambda each: each.name[34:])
+
+
+def real_gpu(handles="fd"):
+    driver = Nvml().read_driver()
+    usable = [gpu.uuid for gpu in driver.gpus if gpu.uuid and not gpu.mig and not gpu.lost]
+    if not usable:
+        pytest.skip("there is no GPU here")
+    if handles == "fabric" and not driver.imex_channels:
+        pytest.skip("there is no IMEX channel here")
+    return usable[0]
+
+
+@pytest.fixture(
+    scope="module",
+    params=[
+        "simulated",
+        "standin-fd-2",
+        "standin-fabric-3",
+        pytest.param("real-fd-66", marks=pytest.mark.gpu),
+        pytest.param("real-fd-1", marks=pytest.mark.gpu),
+        pytest.param("real-fabric-3", marks=pytest.mark.gpu),
+    ],
+)
+def ranks(request, tmp_path_factory):
+    """Named for the back end, the handles and the MiB: with 2, a buffer ends where its mapping does."""
+    kind, handles, size_mib = f"{request.param}-fd-2".split("-")[:3]
+    uuids, host = [gpu_uuid(FIRST), gpu_uuid(SECOND)], None
+    if kind == "real":
+        uuids = [real_gpu(handles)] * 2
+    elif kind == "standin":
+        host = StandInHost("localhost", tmp_path_factory.mktemp("gpus"), request.getfixturevalue("libraries"))
+    with two_ranks(kind, uuids, handles, host and host.environment, int(size_mib) * MIB) as ranks:
+        yield ranks
+        ranks.close()
+    assert not host or host.violations() == ""
+
+
+@every_testcase
+@pytest.mark.parametrize("executor", [FIRST, SECOND])
+def test_a_copy_arrives_and_is_timed(ranks, testcase, executor):
+    for seed in (0, 2**64 - 1):
+        assert 0.01 < gb_per_s(ranks.size_bytes, ranks.transfer(testcase, seed, executor).seconds) < 20_000
+
+
+@every_testcase
+def test_another_samples_data_is_refused(ranks, testcase):
+    destination, timing = ranks.move(testcase, seed=7)
+    with pytest.raises(GpuError, match="DATA_MISMATCH at verify") as refused:
+        destination.verify(8, timing.receipt)
+    wrong, _, words = refused.value.detail.split()[:3]
+    assert (wrong, refused.value.sticky) == (words, False)
+
+
+@pytest.mark.parametrize("offset", [0, 100, -4])
+def test_one_wrong_word_is_found_anywhere(ranks, offset):
+    destination, timing = ranks.move(WRITE_SM, seed=9)
+    with pytest.raises(GpuError, match=r"verify: 1 of [\d,]+ words are wrong") as refused:
+        destination.verify(9, destination.damage(offset, timing.receipt))
+    size_bytes = len(timing.receipt) or ranks.size_bytes
+    assert refused.value.detail.endswith(f"at byte {offset % size_bytes // 8 * 8:,}")
+
+
+def test_a_forgotten_peer_is_mapped_again(ranks):
+    ranks.transfer(READ_CE, seed=3)
+    ranks.gpus[FIRST].forget(SECOND)
+    ranks.gpus[FIRST].check()
+    assert ranks.transfer(READ_CE, seed=4).seconds > 0
+
+
+@pytest.mark.parametrize("kind", ["standin", pytest.param("real", marks=pytest.mark.gpu)])
+def test_a_bad_address_is_sticky_for_its_own_rank_only(kind, request, tmp_path):
+    host = None if kind == "real" else StandInHost("localhost", tmp_path, request.getfixturevalue("libraries"))
+    with two_ranks(kind, [gpu_uuid(FIRST) if host else real_gpu()] * 2, environment=host and host.environment) as ranks:
+        for action in (ranks.gpus[FIRST].touch_nothing, ranks.gpus[FIRST].check):
+            with pytest.raises(GpuError, match="CUDA_ERROR_ILLEGAL_ADDRESS") as refused:
+                action()
+            assert refused.value.sticky
+        ranks.gpus[SECOND].fill(1)

@@ -1,0 +1,43 @@
+"""Two GPUs behind the seam, and the part of a rank that moves one sample between them."""
+
+import contextlib
+import tempfile
+
+from mndiag_workloads.testcases import MIB
+from tests.gpu_worker import RemoteGpu
+
+FIRST, SECOND = "localhost/0", "localhost/1"
+
+
+class TwoRanks:
+    def __init__(self, first, second, size_bytes):
+        self.gpus = {FIRST: first, SECOND: second}
+        self.size_bytes = size_bytes
+
+    def move(self, testcase, seed, executor=FIRST):
+        """Returns the destination's GPU and the timing, with nothing verified yet."""
+        copy = testcase.copy(0, executor, SECOND if executor == FIRST else FIRST)
+        self.gpus[copy.source].fill(seed)
+        ticket = self.gpus[copy.peer].share("source" if copy.peer == copy.source else "destination")
+        return self.gpus[copy.destination], self.gpus[executor].copy(copy, ticket)
+
+    def transfer(self, testcase, seed=1, executor=FIRST):
+        destination, timing = self.move(testcase, seed, executor)
+        destination.verify(seed, timing.receipt)
+        return timing
+
+    def close(self):
+        for step in ("forget", "close"):
+            for gpu in self.gpus.values():
+                getattr(gpu, step)()
+
+
+@contextlib.contextmanager
+def two_ranks(kind, uuids, handles="fd", environment=None, size_bytes=2 * MIB, folder=None):
+    with contextlib.ExitStack() as stack:
+        folder = folder or stack.enter_context(tempfile.TemporaryDirectory())
+        gpus = []
+        for name, uuid in zip((FIRST, SECOND), uuids, strict=True):
+            gpus.append(RemoteGpu(environment or {}, kind, name, uuid, size_bytes, handles, str(folder)))
+            stack.callback(gpus[-1].end)
+        yield TwoRanks(*gpus, size_bytes)
