@@ -16,7 +16,8 @@ demo: $(call stamp,demo)
 	$(VENV)/bin/mndiag --simulate healthy --gpuPairs all
 
 test: $(call stamp,dev)
-	$(VENV)/bin/python -m pytest $(PYTEST_ARGS)
+	$(VENV)/bin/python -m pytest -m "not rack" --numprocesses 3 --dist worksteal $(PYTEST_ARGS)
+	$(VENV)/bin/python -m pytest -m rack $(PYTEST_ARGS)
 
 lint: $(call stamp,dev)
 	$(VENV)/bin/ruff check .

@@ -53,6 +53,7 @@ class Command:
         self.mark = mark or uuid.uuid4().hex
         inherited = {name: value for name, value in os.environ.items() if not name.startswith(("DCGM_", "SSH_AUTH"))}
         self._earlier = set(self.folder.glob("logs/*/journal.jsonl"))
+        self._run_dir = None
         self.process = subprocess.Popen(
             [*prefix, sys.executable, "-m", "mndiag", *map(str, words)],
             cwd=folder,
@@ -66,7 +67,7 @@ class Command:
             self.stdout, self.stderr = self.process.communicate(timeout=limit_s)
         finally:
             self.process.kill()
-        self.status = self.process.returncode
+        self.status, self._run_dir = self.process.returncode, self.run_dir
         assert "Traceback" not in (self.stderr or ""), self.stderr
         return self
 
@@ -80,7 +81,10 @@ class Command:
 
     @property
     def run_dir(self):
-        return next((path.parent for path in set(self.folder.glob("logs/*/journal.jsonl")) - self._earlier), None)
+        if self._run_dir is None:
+            fresh = set(self.folder.glob("logs/*/journal.jsonl")) - self._earlier
+            self._run_dir = next((path.parent for path in fresh), None)
+        return self._run_dir
 
     def journal(self, kind):
         lines = (self.run_dir / "journal.jsonl").read_text().split("\n")[:-1] if self.run_dir else []

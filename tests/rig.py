@@ -72,7 +72,8 @@ class Host(Namespace):
         self.gpus = StandInHost(self.name, self.folder / "gpus", rig.libraries)
         self.channel = self.root / "dev/nvidia-caps-imex-channels/channel0"
         rig.hub.run(
-            f"ip link add v{number} type veth peer name eth0 netns {self.holder.pid}; ip link set v{number} master br0 up"
+            f"ip link add v{number} type veth peer name eth0 netns {self.holder.pid};"
+            f"ip link set v{number} master br0 up"
         )
         # The same docker0 address everywhere, as on real trays: MPI must not choose it.
         self.run(

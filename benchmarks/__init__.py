@@ -1,0 +1,1 @@
+"""Benchmarks and drills: `python -m benchmarks [NAME...]`. Every GPU in them is simulated."""
