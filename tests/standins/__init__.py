@@ -9,6 +9,7 @@ A host's settings, beyond those that `StandInHost.configure` writes by itself:
                                    drop_timed, drop_later, drop_after_warm_up
     fail.FUNCTION                  the error code that it returns
     skip_kernel.NAME               the kernel does nothing
+    sample_ms                      real time that a sample takes
     imex_down.HOST, imex_channel, cuda_reversed, cuda_version, pid_offset, check_gate, attribute.N
 """
 

@@ -101,6 +101,7 @@ static void *serve(void *argument) {
     struct Work *work = &stream->queue[stream->done % QUEUE_LENGTH];
     pthread_mutex_unlock(&lock);
     if (work->kind == EVENT) {
+      if (stream->timing) usleep(1000 * NUMBER(0, "sample_ms"));
       work->event->at_s = stream->clock_s, work->event->state = HAPPENED;
       stream->has_timed |= stream->timing, stream->timing = !stream->timing;
     } else {

@@ -63,6 +63,7 @@ def _work(from_head: int, to_head: int, folder: Path) -> None:
 
     def probe() -> None:
         linux.die_with_parent()
+        linux.resume_every(_RESUME_S)
         ours.close()
         os.close(from_head)
         os.close(to_head)
