@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from mndiag.findings import Finding, counted, finding
+from mndiag.findings import Finding, counted, finding, halts
 from mndiag.inventory.records import Gpu, Inventory
 from mndiag.inventory.skus import SKUS
 from mndiag.journal.history import History
-from mndiag.request.names import host_of, listed
+from mndiag.request.names import fold, host_of, listed
 from mndiag.result.records import Culprit
 from mndiag_workloads.host_report import Health
 
@@ -155,6 +155,10 @@ def read_health(history: History, inventory: Inventory, convicted: set[str]) -> 
     culprits += _link_culprits(readings)
     findings = [each for reading in readings for each in _gpu_findings(reading)]
     findings += _xid_findings(readings, convicted)
+    unread = [host for host in inventory.active_hosts if host not in history.after or history.after[host].error]
+    if unread and history.launches and history.ended and not halts(history.findings):
+        message = f"{fold(unread)}: NVML did not answer after the run, so what changed there is unknown."
+        findings.append(finding("unknown", message, unread, "See whether nvidia-smi hangs there too."))
     named = {(culprit.where[0], culprit.link) for culprit in culprits}
     corrected = {
         f"link {index} of {reading.gpu.id} ("

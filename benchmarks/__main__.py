@@ -1,0 +1,23 @@
+"""Run the named benchmarks, or all. Exits 1 if a target is missed."""
+
+import importlib
+import sys
+
+NAMES = ("recovery", "diagnosis", "chaos")
+
+
+def main(names: list[str]) -> int:
+    if unknown := set(names).difference(NAMES):
+        sys.exit(f"Unknown benchmark {', '.join(sorted(unknown))}; there are {', '.join(NAMES)}.")
+    missed = []
+    for name in names or NAMES:
+        module = importlib.import_module(f"benchmarks.{name}")
+        print(f"{name}: {module.__doc__}", flush=True)
+        if not module.main():
+            missed.append(name)
+    print(f"Targets missed in: {', '.join(missed)}" if missed else "All targets hold.")
+    return int(bool(missed))
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

@@ -1,0 +1,98 @@
+"""Floors, baselines, and running again after a repair."""
+
+import pytest
+
+from benchmarks.tabletop import make_request, play
+from mndiag.result.judge import judge
+from mndiag_workloads.simulation.scenario import Fault, Scenario
+from tests.command import pairs, write_scenario
+from tests.standins import gpu_uuid
+
+SLOW = Fault("slow_gpu", ("node02/1",), factor=0.944)
+
+
+def result_of(*faults, items=(), hosts=3, **options):
+    return judge(play(Scenario(faults=faults), make_request(hosts, *items, **options)), None)
+
+
+@pytest.mark.parametrize(
+    ("options", "status", "failed"),
+    [
+        ({}, "Pass", 0),
+        ({"max_deviation_percent": 4}, "Fail", 22),
+        ({"max_deviation_percent": 8}, "Pass", 0),
+        ({"min_gb_per_s": 750}, "Fail", 22),
+        ({"min_gb_per_s": 700}, "Pass", 0),
+    ],
+)
+def test_slowness_is_a_warning_until_a_limit_is_crossed(options, status, failed):
+    result = result_of(SLOW, **options)
+    assert (result.status, result.pairs.failed, [each.where for each in result.culprits]) == (
+        status,
+        failed,
+        [("node02/1",)],
+    )
+
+
+def test_small_copies_are_not_judged():
+    assert result_of(Fault("slow_gpu", ("node02/1",), factor=0.3), items=["gpuPairs=all"]).findings == ()
+
+
+@pytest.mark.parametrize("options", [{"min_gb_per_s": 772}, {"max_deviation_percent": 0.2}])
+def test_a_limit_inside_the_noise_convicts_no_gpu(options):
+    result = result_of(**options)
+    assert (result.status, result.drain) == ("Fail", "")
+
+
+def test_a_rack_that_is_slow_all_over_is_not_all_measured_again():
+    result = result_of(Fault("slow_fabric", factor=0.8), hosts=8, items=["targetNumPairs=-1"], min_gb_per_s=700)
+    assert (result.pairs.failed, len(result.confirmations)) == (992, 64)
+
+
+def test_a_rate_above_the_links_is_an_error():
+    result = result_of(Fault("slow_gpu", ("node02/1",), factor=3))
+    assert (result.status, result.pairs.failed, result.findings[0].code) == ("Fail", 22, "impossible-rate")
+
+
+def test_a_slow_fabric_passes_by_default_and_fails_with_a_floor_or_a_baseline(mndiag, tmp_path):
+    slow = ("--simulate", write_scenario(tmp_path, {"kind": "slow_fabric", "factor": 0.9}), "-j")
+    baseline = mndiag("--simulate", "healthy").run_dir
+    assert (mndiag(*slow).status, mndiag("--simulate", "healthy", "--baseline", baseline).status) == (0, 0)
+    for limit in (("--min-bandwidth", "740"), ("--baseline", baseline)):
+        run = mndiag(*slow, *limit)
+        assert (run.status, run.culprits()) == (1, [("fabric", ["node01", "node02"], True)])
+    assert mndiag(*slow, "--retest", run.run_dir).status == 1, "a retest must keep the limit that was missed"
+    assert "one size" in mndiag(*slow, "--baseline", baseline, "-p", "bandwidth.bufferSize=128").stderr
+    assert (
+        "no rates"
+        in mndiag(
+            *slow, "--baseline", baseline, "-p", "bandwidth.testcasePrefixes=multinode_device_to_device_memcpy"
+        ).stderr
+    )
+    assert "simulated run" in mndiag("--hostList", "localhost", "--baseline", baseline).stderr
+
+
+def test_a_baseline_matches_by_position_and_shows_what_was_replaced(on_standins, this_host):
+    quick = ("-p", "bandwidth.testSamples=1;bandwidth.testcase=multinode_device_to_device_memcpy_read_ce")
+    this_host.configure(gpus=2)
+    baseline = on_standins(*quick, size_mib=64).run_dir
+    this_host.configure({"gpu.1.uuid": gpu_uuid("spare"), "gb_per_s": 730}, gpus=2)
+    run = on_standins(*quick, "--baseline", baseline, size_mib=64)
+    assert (run.status, run.finding("gpu-replaced")["where"]) == (1, ["localhost/1"])
+    assert "730 GB/s; that is below the baseline's 775 GB/s" in run.finding("slow")["message"]
+
+
+def test_focus_runs_only_the_pairs_that_touch_it(mndiag):
+    run = mndiag("--simulate", "healthy", "--hostList", "node[01-05]", "--focus", "node02", "-j")
+    assert run.result["pairs"] == pairs(140, 140)
+    assert all("node02" in each["source"] + each["destination"] for each in run.result["transfers"])
+
+
+def test_retest_runs_only_what_failed_or_was_untested(mndiag, tmp_path):
+    faults = {"kind": "crash", "at": "node01/2"}, {"kind": "lost_gpu", "at": "node02/3"}
+    broken = mndiag("--simulate", write_scenario(tmp_path, *faults), "--gpuPairs", "all", "-j")
+    assert broken.result["pairs"] == pairs(21, 15, 3, 3)
+    repaired = mndiag("--simulate", "healthy", "--retest", broken.run_dir, "-j")
+    assert (repaired.status, repaired.result["pairs"]) == (0, pairs(13, 13))
+    assert mndiag("--simulate", "healthy", "--retest", repaired.run_dir).status == 3
+    assert mndiag("--simulate", "healthy", "--hostList", "node01", "--retest", broken.run_dir).status == 254
