@@ -1,4 +1,5 @@
 import contextlib
+import fcntl
 import os
 import re
 import subprocess
@@ -59,11 +60,18 @@ def mndiag(start):
 
 
 @pytest.fixture
-def this_host(tmp_path, libraries):
-    """Stand-in GPUs for this machine."""
+def standin_gpus(tmp_path, libraries):
     host = standins.StandInHost("localhost", tmp_path / "gpus", libraries)
     yield host
     assert host.violations() == ""
+
+
+@pytest.fixture
+def this_host(standin_gpus, tmp_path_factory):
+    """Stand-in GPUs for this machine, which has one reservation for all the test workers."""
+    with open(tmp_path_factory.getbasetemp().parent / "localhost.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield standin_gpus
 
 
 @pytest.fixture

@@ -24,6 +24,7 @@ set -e; hostname "$1"; dev="$2/dev"; mkdir -p "$dev"; mount -t tmpfs tmpfs "$dev
 for node in null zero urandom random tty; do touch "$dev/$node"; mount --bind "/dev/$node" "$dev/$node"; done
 mkdir -m 1777 "$dev/shm"; mkdir "$dev/nvidia-caps-imex-channels"; ln -s /proc/self/fd "$dev/fd"
 mount --rbind "$dev" /dev; mount -t tmpfs tmpfs /run; mkdir /run/sshd; ip link set lo up
+[ ! -d /sys/bus/pci/devices ] || mount -t tmpfs tmpfs /sys/bus/pci/devices
 echo up; exec cat
 """
 
@@ -86,7 +87,7 @@ class Host(Namespace):
         (self.folder / "sshd_config").write_text(
             f"HostKey {self.folder}/key\nAuthorizedKeysFile {rig.folder}/authorized_keys\nStrictModes no\nUsePAM no\n"
             f"PidFile none\nPasswordAuthentication no\nSetEnv {variables} HOME={self.folder}\n"
-            f'ForceCommand . {self._login}; eval "$SSH_ORIGINAL_COMMAND"\n'
+            f'ForceCommand PATH={rig.libraries}:/usr/bin:/bin; . {self._login}; eval "$SSH_ORIGINAL_COMMAND"\n'
         )
         self.reset()
         self.start_sshd()
@@ -110,6 +111,7 @@ class Host(Namespace):
         self.gpus.configure()
         self.channel.touch()
         self.at_login("")
+        self.run("rm -rf /sys/bus/pci/devices/0000:0* /dev/nvidia[0-9]")
 
     @contextlib.contextmanager
     def partitioned(self):
@@ -155,9 +157,11 @@ class Rig:
         for host in self.hosts:
             host.gpus.configure(settings, gpus)
 
-    def start(self, folder, *words, environment=None):
+    def start(self, folder, *words, environment=None, head=None):
         words = (*words, "--ssh-config", self.config)
-        return Command(folder, *words, prefix=self.hub.prefix(folder), mark=self.mark, environment=environment)
+        return Command(
+            folder, *words, prefix=(head or self.hub).prefix(folder), mark=self.mark, environment=environment
+        )
 
     def kill_strays(self):
         for process in marked_processes(self.mark):

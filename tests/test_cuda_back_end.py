@@ -28,10 +28,10 @@ def cache(tmp_path_factory):
 
 
 @pytest.fixture
-def ranks_with(this_host, cache):
+def ranks_with(standin_gpus, cache):
     def open_ranks(settings, handles="fd"):
-        this_host.configure({"leaks_expected": 1} | settings)
-        return two_ranks("standin", UUIDS, handles, this_host.environment, folder=cache)
+        standin_gpus.configure({"leaks_expected": 1} | settings)
+        return two_ranks("standin", UUIDS, handles, standin_gpus.environment, folder=cache)
 
     return open_ranks
 

@@ -12,6 +12,8 @@ Test whether the GPUs of an NVLink domain can reach each other's memory, how fas
 and which part is at fault.
 
 other commands:
+  mndiag inventory HOSTS    what is there and what is wrong with it; moves no data
+  mndiag stage HOSTS        install the workloads on hosts that have only a driver and Python
   mndiag report RUN_DIR     judge and render a stored run again"""
 _EXAMPLES = """\
 examples:
@@ -66,16 +68,14 @@ def _add_hosts(parser: _Parser) -> None:
     source = group.add_mutually_exclusive_group()
     source.add_argument("--hostList", metavar="LIST", action=_Once, help="as 'node01;node02' or 'node[01-18]'")
     source.add_argument("--hostfile", metavar="FILE", action=_Once, help="a file of hosts, one or more to a line")
+    group.add_argument("--ssh-config", metavar="FILE", help="as ssh -F")
+    group.add_argument("--remote-python", metavar="PATH", help="the Python to use on the hosts")
+
+
+def _add_gpus(parser: _Parser) -> None:
+    group = parser.add_argument_group("GPUs")
     group.add_argument(
         "--simulate", metavar="NAME_OR_FILE", help="a simulated rack: healthy, nvl72, dead-gpu, ... or a scenario file"
-    )
-    group.add_argument("--ssh-config", metavar="FILE", help="as ssh -F")
-    group.add_argument("--remote-python", metavar="PATH", help="the Python that has mndiag on the hosts")
-    group.add_argument(
-        "--hostEngineAddress",
-        metavar="HOST",
-        default="localhost",
-        help="the host that runs mpirun (default: the first)",
     )
     group.add_argument(
         "--allow-sku",
@@ -87,6 +87,8 @@ def _add_hosts(parser: _Parser) -> None:
     group.add_argument(
         "--exclude", metavar="GPU", action="append", default=[], help="leave out this GPU (host/index or UUID)"
     )
+    group.add_argument("--expect-gpus", metavar="N", help="fail unless this many working GPUs are found in all")
+    group.add_argument("--dry-run", action="store_true", help="validate and print the request; contact nothing")
     group.add_argument("--log-dir", metavar="DIR", help="where run folders go (default: $DCGM_HOME_DIR, else ./logs)")
 
 
@@ -113,7 +115,13 @@ def _add_work(parser: _Parser) -> None:
     group.add_argument("--retest", metavar="RUN_DIR", help="only what that run failed or left untested")
     group.add_argument("--seed", metavar="N", help="repeat an earlier choice of sampled pairs")
     group.add_argument("--step-timeout", metavar="SECONDS", help="how long a step may overrun before it counts as hung")
-    group.add_argument("--dry-run", action="store_true", help="validate and print the request; contact nothing")
+    group.add_argument(
+        "--hostEngineAddress",
+        metavar="HOST",
+        default="localhost",
+        help="the host that runs mpirun (default: the first)",
+    )
+    group.add_argument("--mpi-network", metavar="INTERFACE_OR_CIDR", help="for MPI's own traffic (default: detected)")
     group = parser.add_argument_group("making slowness a failure")
     group.add_argument("--min-bandwidth", metavar="GB_PER_S", help="below this floor")
     group.add_argument("--max-deviation", metavar="PERCENT", help="this far below the run's healthy rate")
@@ -131,7 +139,7 @@ def _add_output(parser: _Parser) -> None:
 def _run_parser() -> _Parser:
     parser = _Parser("mndiag", _DESCRIPTION, _EXAMPLES)
     parser.add_argument("--version", action="version", version=f"mndiag {__version__}")
-    for add in (_add_hosts, _add_work, _add_output):
+    for add in (_add_hosts, _add_gpus, _add_work, _add_output):
         add(parser)
     return parser
 
@@ -143,7 +151,26 @@ def _report_parser() -> _Parser:
     return parser
 
 
-_COMMANDS = {"report": _report_parser}
+def _inventory_parser() -> _Parser:
+    parser = _Parser("mndiag inventory", "List what the hosts have and every problem with them. Moves no data.")
+    parser.set_defaults(**vars(_run_parser().parse([])))
+    for add in (_add_hosts, _add_gpus, _add_output):
+        add(parser)
+    return parser
+
+
+def _stage_parser() -> _Parser:
+    parser = _Parser(
+        "mndiag stage", "Put the workloads into the user's cache on each host, with no root and no internet there."
+    )
+    _add_hosts(parser)
+    parser.add_argument("--wheelhouse", metavar="DIR", help="take the wheels from here, not from the package index")
+    parser.add_argument("--undo", action="store_true", help="remove all that was ever staged on these hosts")
+    _add_output(parser)
+    return parser
+
+
+_COMMANDS = {"report": _report_parser, "inventory": _inventory_parser, "stage": _stage_parser}
 
 
 def output_style(words: list[str]) -> Style:

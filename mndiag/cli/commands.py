@@ -1,6 +1,7 @@
 """What each command does."""
 
 import os
+import sys
 import time
 import traceback
 from argparse import Namespace
@@ -12,14 +13,14 @@ import msgspec
 from mndiag import __version__
 from mndiag.cli.arguments import Style
 from mndiag.cli.output import show
-from mndiag.cli.validation import Validated, validate
+from mndiag.cli.validation import Validated, named_hosts, validate
 from mndiag.execution.signals import Signals
-from mndiag.findings import finding
+from mndiag.findings import Refusal, finding, quoted
 from mndiag.journal.entries import FORMAT, Ended, Entry, Noted, Opened
 from mndiag.journal.folder import LOGS, RESULT, RunFolder, read_history
 from mndiag.journal.history import History
 from mndiag.reports.json_report import render_json
-from mndiag.reports.text import render_request, render_text
+from mndiag.reports.text import as_text, printable, render_finding, render_request, render_text
 from mndiag.result.judge import judge, without_run
 from mndiag_workloads.messages import Simulation
 
@@ -34,7 +35,7 @@ def _contact_hosts(options: Namespace, valid: Validated, history: History, folde
         scenario = msgspec.json.encode(rehearsal.scenario).decode()
         simulation = Simulation(scenario, valid.request.hosts, str(valid.log_dir.resolve()))
     reach = Reach(rehearsal is not None and not rehearsal.over_ssh, options.ssh_config, options.remote_python)
-    access = Access(reach, valid.first_host, os.environ.get("DCGM_MNDIAG_MPIRUN_PATH"), simulation)
+    access = Access(reach, valid.first_host, os.environ.get("DCGM_MNDIAG_MPIRUN_PATH"), simulation, valid.networks)
     with Progress(rehearsal is not None) as progress:
         Run(history, folder, access, signals, progress).carry_out()
 
@@ -83,4 +84,27 @@ def report(options: Namespace, style: Style) -> int:
     return show(result, render_text(result), style)
 
 
-COMMANDS: dict[str, Callable[[Namespace, Style], int]] = {"run": run, "report": report}
+def stage(options: Namespace, style: Style) -> int:
+    from mndiag.hosts.reach import Reach
+    from mndiag.staging.stage import Staging
+
+    if (hosts := named_hosts(options)) is None:
+        raise Refusal("usage", "Name the hosts with --hostList or --hostfile.")
+    if options.wheelhouse is not None and not os.path.isdir(options.wheelhouse):
+        raise Refusal("bad-parameter", f"The wheelhouse {quoted(options.wheelhouse)} is not a folder.")
+    reach = Reach(ssh_config=options.ssh_config, python=options.remote_python)
+    staging = Staging(
+        {host.name: host.user for host in hosts},
+        reach,
+        lambda news: print(f"mndiag: {printable(news)}\n", end="", file=sys.stderr),
+    )
+    result = without_run(staging.carry_out(options.wheelhouse, options.undo), simulated=False)
+    return show(result, as_text([line for found in result.findings for line in render_finding(found)]), style)
+
+
+COMMANDS: dict[str, Callable[[Namespace, Style], int]] = {
+    "run": run,
+    "inventory": run,
+    "report": report,
+    "stage": stage,
+}

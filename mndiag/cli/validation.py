@@ -23,6 +23,7 @@ class Validated(NamedTuple):
     rehearsal: Rehearsal | None
     first_host: str
     log_dir: Path
+    networks: tuple[str, ...]
 
 
 def _number(option: str, text: str | None, below: float = math.inf) -> float | None:
@@ -34,10 +35,18 @@ def _number(option: str, text: str | None, below: float = math.inf) -> float | N
     return float(text)
 
 
-def _seed(text: str | None, otherwise: int) -> int:
+def _whole(option: str, text: str | None) -> int | None:
     if text is not None and not re.fullmatch(r"[0-9]{1,15}", text):
-        raise Refusal("bad-parameter", f"--seed is {quoted(text)}; it takes a whole number of up to 15 digits.")
-    return otherwise if text is None else int(text)
+        raise Refusal("bad-parameter", f"{option} is {quoted(text)}; it takes a whole number of up to 15 digits.")
+    return None if text is None else int(text)
+
+
+def _networks(given: str | None) -> tuple[str, ...]:
+    """dcgmi's mpirun inherits Open MPI's own variable, so it is honoured here too."""
+    text = os.environ.get("OMPI_MCA_btl_tcp_if_include") if given is None else given  # noqa: SIM112
+    if text is not None and not re.fullmatch(r"\w[\w.:/-]*(,\w[\w.:/-]*)*", text, re.ASCII):
+        raise Refusal("bad-parameter", f"The MPI network {quoted(text)} is not like eth0 or 10.1.0.0/16.")
+    return tuple(text.split(",")) if text else ()
 
 
 def _skus(given: list[str]) -> tuple[str, ...]:
@@ -88,18 +97,19 @@ def _first_host(address: str, hosts: tuple[str, ...]) -> str:
 
 
 def _reach_options(options: Namespace) -> tuple[str, ...]:
-    if options.ssh_config not in (None, "none") and not os.access(options.ssh_config, os.R_OK):
-        raise Refusal("bad-parameter", f"Cannot read the SSH configuration {quoted(options.ssh_config)}.")
     given = [
         ("--simulate", options.simulate),
         ("--ssh-config", options.ssh_config),
         ("--remote-python", options.remote_python),
     ]
+    given += [("--mpi-network", options.mpi_network)]
     given += [("--allow-sku", sku) for sku in options.allow_sku]
     return tuple(word for option in given if option[1] is not None for word in option)
 
 
-def _named_hosts(options: Namespace) -> tuple[Host, ...] | None:
+def named_hosts(options: Namespace) -> tuple[Host, ...] | None:
+    if options.ssh_config not in (None, "none") and not os.access(options.ssh_config, os.R_OK):
+        raise Refusal("bad-parameter", f"Cannot read the SSH configuration {quoted(options.ssh_config)}.")
     if options.hostList is not None:
         return parse_host_list(options.hostList)
     return None if options.hostfile is None else read_host_file(options.hostfile)
@@ -121,7 +131,7 @@ def validate(options: Namespace) -> Validated:
     simulated = options.simulate is not None
     retest = read_retest(options.retest, simulated) if options.retest is not None else None
     earlier = retest.request if retest else None
-    hosts = _named_hosts(options)
+    hosts = named_hosts(options)
     if hosts is None and earlier:
         hosts = tuple(Host(name, earlier.users.get(name)) for name in earlier.hosts)
     if hosts is None and not simulated:
@@ -153,11 +163,12 @@ def validate(options: Namespace) -> Validated:
             f"A limit on speed would judge nothing: copies of {parameters.size_mib} MiB are too small to measure it. "
             f"Set {RUN_NAME}.bufferSize to {SMALLEST_JUDGED_MIB} or more.",
         )
+    seed, expect_gpus = _whole("--seed", options.seed), _whole("--expect-gpus", options.expect_gpus)
     request = Request(
         hosts=names,
         parameters=parameters,
         schedule=options.schedule or ("sequential" if parameters.all_pairs else "rounds"),
-        seed=_seed(options.seed, earlier.seed if earlier else secrets.randbits(32)),
+        seed=seed if seed is not None else earlier.seed if earlier else secrets.randbits(32),
         simulate=options.simulate,
         simulated_transfer_s=rehearsal.scenario.seconds_per_transfer if rehearsal else 0.0,
         step_timeout_s=_number("--step-timeout", options.step_timeout),
@@ -171,8 +182,15 @@ def validate(options: Namespace) -> Validated:
         baseline=None if baseline_dir is None else read_baseline(baseline_dir, simulated, parameters),
         users={host.name: host.user for host in hosts if host.user},
         reach_options=_reach_options(options),
+        expect_gpus=earlier.expect_gpus if earlier and expect_gpus is None else expect_gpus,
+        inventory_only=options.command == "inventory",
     )
     log_dir = Path(os.environ.get("DCGM_HOME_DIR", "logs") if options.log_dir is None else options.log_dir)
     return Validated(
-        request, _notes(hosts, ignored_keys), rehearsal, _first_host(options.hostEngineAddress, names), log_dir
+        request,
+        _notes(hosts, ignored_keys),
+        rehearsal,
+        _first_host(options.hostEngineAddress, names),
+        log_dir,
+        _networks(options.mpi_network),
     )

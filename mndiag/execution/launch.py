@@ -32,6 +32,7 @@ class Site(Record, frozen=True):
     first_host: str
     # For simulated hosts that are all this machine: each one's agent.
     local_sockets: dict[str, str] | None = None
+    networks: tuple[str, ...] = ()
 
 
 class Flight:
@@ -99,8 +100,8 @@ class Flight:
             return m.StartMpirun((("localhost", len(by_rank)),), sockets=by_rank)
         labelled = {"localhost": self._launcher} | self._hosts_by_label
         slots = tuple((label, len(self._by_host[host])) for label, host in labelled.items())
-        if not self._bridge.history.request.parameters.detect_interfaces:
-            return m.StartMpirun(slots)
+        if self._site.networks or not self._bridge.history.request.parameters.detect_interfaces:
+            return m.StartMpirun(slots, self._site.networks, explicit=True)
         return m.StartMpirun(
             slots, choose_networks([self._inventory.reports[host].addresses for host in self._by_host])
         )

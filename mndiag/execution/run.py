@@ -11,7 +11,8 @@ from mndiag.execution.signals import Signals
 from mndiag.findings import finding
 from mndiag.hosts.fleet import Fleet
 from mndiag.hosts.reach import Reach, start_agent
-from mndiag.inventory.preflight import grouped, preflight
+from mndiag.hosts.session import Closed, session_findings
+from mndiag.inventory.preflight import preflight
 from mndiag.journal.entries import Planned, Surveyed
 from mndiag.journal.evidence import Evidence
 from mndiag.journal.folder import RunFolder
@@ -38,6 +39,8 @@ class Access(Record, frozen=True):
     first_host: str
     mpirun: str | None = None
     simulation: Simulation | None = None
+    # Interfaces or subnets for MPI's own traffic, if the user has chosen.
+    networks: tuple[str, ...] = ()
 
 
 class Run:
@@ -47,7 +50,9 @@ class Run:
         request = self._request = history.request
         self._access = access
         self._progress = progress
-        self._fleet = Fleet(request.hosts, lambda host: start_agent(host, request.users.get(host), access.reach))
+        self._fleet = Fleet(
+            request.hosts, lambda host, stack: start_agent(host, request.users.get(host), access.reach, stack)
+        )
         self._bridge = Bridge(history, folder, self._fleet, signals)
         self._history = history
         self._sockets: dict[str, str] = {}
@@ -56,7 +61,7 @@ class Run:
     def carry_out(self) -> None:
         try:
             self._take_inventory()
-            if not self._bridge.halted:
+            if not self._bridge.halted and not self._request.inventory_only:
                 self._test()
         finally:
             self._part()
@@ -76,7 +81,9 @@ class Run:
         bridge, access = self._bridge, self._access
         holder = f"run {bridge.folder.path.name}, started by {getpass.getuser()} on {socket.gethostname()}"
         for host in self._request.hosts:
-            self._fleet.send(host, Begin(host, holder, access.mpirun, access.simulation))
+            self._fleet.send(
+                host, Begin(host, holder, access.mpirun, access.simulation, not self._request.inventory_only)
+            )
             self._fleet.send(host, Survey())
         greeted_at: dict[str, float] = {}
         while waiting := [host for host in self._fleet.hosts if host not in self._history.before]:
@@ -115,7 +122,9 @@ class Run:
     def _launch_pending(self) -> bool:
         """Launch until nothing is left to run. False if the run halted first."""
         bridge, history = self._bridge, self._history
-        site = Site(self._access.first_host, self._sockets if self._access.reach.all_local else None)
+        site = Site(
+            self._access.first_host, self._sockets if self._access.reach.all_local else None, self._access.networks
+        )
         while (launch := next_launch(evidence := Evidence(history))) is not None:
             if not bridge.halted and is_stuck(evidence):
                 cause = history.launches[-1].landed.trouble or "no rank could do any work"
@@ -144,11 +153,11 @@ class Run:
         )
         for host in self._fleet.hosts:
             self._fleet.drop(host)
-        for closed, hosts in grouped(lost, lost.__getitem__).items():
-            never_began = closed.code == "host-lost" and not any(host in self._sockets for host in hosts)
-            bridge.note(
-                finding("ssh-failed" if never_began else closed.code, f"{fold(hosts)}: {closed.reason}.", hosts)
-            )
+        for host, closed in lost.items():
+            if closed.code == "host-lost" and host not in self._sockets:
+                lost[host] = Closed("ssh-failed", closed.reason)
+        for found in session_findings(lost, self._request.users, self._access.reach):
+            bridge.note(found)
         if self._sockets and self._history.launches:
             message = f"{fold(self._sockets)}: it could not be confirmed that nothing of this run is left there."
             bridge.note(finding("cleanup-unconfirmed", message, self._sockets))

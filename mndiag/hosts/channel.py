@@ -56,8 +56,15 @@ class ProcessChannel:
         pipe = subprocess.PIPE
         try:
             # In a session of its own, so that Ctrl-C reaches only the head, which ends things in order.
+            # With no terminal and no askpass, not even a jump host's ssh can prompt.
             self._process = subprocess.Popen(
-                command, bufsize=0, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True
+                command,
+                bufsize=0,
+                stdin=pipe,
+                stdout=pipe,
+                stderr=pipe,
+                start_new_session=True,
+                env=os.environ | {"SSH_ASKPASS_REQUIRE": "never"},
             )
         except OSError as error:
             raise Unreachable(f"cannot start {command[0]}: {error.strerror}") from error

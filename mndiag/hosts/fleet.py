@@ -4,6 +4,7 @@ import queue
 import threading
 import time
 from collections.abc import Callable, Iterable
+from contextlib import ExitStack
 from functools import partial
 
 from mndiag.hosts.channel import Channel
@@ -18,7 +19,7 @@ Event = tuple[str, Report | Closed]
 
 
 class Fleet:
-    def __init__(self, hosts: Iterable[str], connect: Callable[[str], Channel]) -> None:
+    def __init__(self, hosts: Iterable[str], connect: Callable[[str, ExitStack], Channel]) -> None:
         self._events: queue.SimpleQueue[Event] = queue.SimpleQueue()
         self._sessions = {host: Session(partial(connect, host), partial(self._put, host)) for host in hosts}
         self._patrol_at = 0.0

@@ -1,14 +1,22 @@
-"""Starting the agent on a host."""
+"""Starting a command, and the agent in particular, on a host."""
 
+import functools
+import hashlib
 import shlex
 import shutil
 import sys
+import threading
+from contextlib import ExitStack
+from pathlib import Path
 
+import mndiag_workloads
 from mndiag.hosts.channel import Channel, ProcessChannel
 from mndiag.hosts.ssh_config import SshConfig, names_this_machine
 from mndiag_workloads.wire import Record
 
-_AGENT = ("-P", "-m", "mndiag_workloads.agent")
+_AGENT = "-P -m mndiag_workloads.agent"
+# sshd's default MaxStartups begins to drop logins when ten are under way.
+_bastion = threading.Semaphore(6)
 
 
 class Reach(Record, frozen=True):
@@ -18,17 +26,36 @@ class Reach(Record, frozen=True):
     python: str | None = None
 
 
-def _remote_command(python: str | None) -> str:
-    """Under `sh`, since the login shell may be any. The head's own Python is often on a shared disk."""
-    choice = f"p={shlex.quote(python)}" if python else f'p={shlex.quote(sys.executable)}; [ -x "$p" ] || p=python3'
-    return shlex.join(["sh", "-c", f'{choice}; exec "$p" {shlex.join(_AGENT)}'])
+def workload_files() -> dict[str, Path]:
+    root = Path(mndiag_workloads.__file__).parent
+    return {str(path.relative_to(root)): path for path in sorted(root.rglob("*")) if path.suffix in (".py", ".cu")}
 
 
-def start_agent(host: str, user: str | None, reach: Reach) -> Channel:
+@functools.cache
+def release() -> str:
+    """Names exactly these workloads, so that a staged copy of any others is never picked up."""
+    digest = hashlib.sha256(b"\0".join(path.read_bytes() for path in workload_files().values()))
+    return f"{mndiag_workloads.__version__}-{digest.hexdigest()[:10]}"
+
+
+def start_shell(host: str, user: str | None, reach: Reach, script: str, until_logged_in: ExitStack) -> Channel:
+    """Run a script under `sh`, since the login shell may be any. The caller closes the stack once it has an answer."""
     if not reach.all_local and (shutil.which("ssh") or user or not names_this_machine(host)):
         config = SshConfig(host, user, reach.ssh_config)
         if not config.is_this_login:
             from mndiag.hosts.ssh import open_ssh
 
-            return open_ssh(config, _remote_command(reach.python))
-    return ProcessChannel([reach.python or sys.executable, *_AGENT])
+            if config.proxy:
+                until_logged_in.enter_context(_bastion)
+            return open_ssh(config, shlex.join(["sh", "-c", script]))
+    return ProcessChannel(["/bin/sh", "-c", script])
+
+
+def start_agent(host: str, user: str | None, reach: Reach, until_logged_in: ExitStack) -> Channel:
+    """With the named Python; else the staged one; else the head's own, which is often on a shared disk."""
+    if reach.python or reach.all_local:
+        choice = f"p={shlex.quote(reach.python or sys.executable)}"
+    else:
+        staged = f'"${{XDG_CACHE_HOME:-$HOME/.cache}}/mndiag/{release()}/host-$(uname -n)/bin/python"'
+        choice = f'for p in {staged} {shlex.quote(sys.executable)} python3; do [ -x "$p" ] && break; done'
+    return start_shell(host, user, reach, f'{choice}; exec "$p" {_AGENT}', until_logged_in)

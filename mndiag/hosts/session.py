@@ -2,14 +2,20 @@
 
 import contextlib
 import queue
+import shlex
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 
 import msgspec
 
 from mndiag import __version__
+from mndiag.findings import Finding, finding
 from mndiag.hosts.channel import Channel, Unreachable
+from mndiag.hosts.reach import Reach
+from mndiag.hosts.ssh_config import SshConfig
+from mndiag.inventory.grouping import grouped
+from mndiag.request.names import fold
 from mndiag_workloads.messages import HEARTBEAT_S, Heartbeat, Order, Report
 from mndiag_workloads.wire import GREETING, MAX_REPORT_BYTES, Record, encode
 
@@ -25,21 +31,21 @@ class Closed(Record, frozen=True):
     reason: str
 
 
-class _Broken(Exception):
+class Broken(Exception):
     def __init__(self, code: str, reason: str) -> None:
         self.closed = Closed(code, reason)
 
 
-def _lines(channel: Channel) -> Iterator[bytes]:
+def lines_of(channel: Channel) -> Iterator[bytes]:
     rest = b""
     while chunk := channel.receive():
         *lines, rest = (rest + chunk).split(b"\n")
         if max(map(len, [rest, *lines])) > MAX_REPORT_BYTES:
-            raise _Broken("host-lost", f"it sent a message of more than {MAX_REPORT_BYTES:,} bytes")
+            raise Broken("host-lost", f"it sent a message of more than {MAX_REPORT_BYTES:,} bytes")
         yield from lines
 
 
-def _why_no_agent(status: int | None, complaints: str) -> Closed:
+def why_nothing_started(status: int | None, complaints: str, code_if_not_ssh: str) -> Closed:
     last = complaints.splitlines()[-1].rstrip(".")[-300:] if complaints else f"the session ended with status {status}"
     if "IDENTIFICATION HAS CHANGED" in complaints:
         return Closed("host-key-changed", "its host key is not the one on record")
@@ -49,13 +55,35 @@ def _why_no_agent(status: int | None, complaints: str) -> Closed:
         )
     if status in (None, 255):
         return Closed("ssh-failed", last)
-    return Closed("workloads-missing", f"mndiag's workloads did not start: {last}")
+    return Closed(code_if_not_ssh, last)
+
+
+def session_findings(closed: Mapping[str, Closed], users: Mapping[str, str | None], reach: Reach) -> Iterator[Finding]:
+    for ending, hosts in grouped(sorted(closed), closed.__getitem__).items():
+        remedy, reason = None, ending.reason
+        if ending.code == "workloads-missing":
+            named = ",".join(f"{users[host]}@{host}" if users.get(host) else host for host in hosts)
+            config = ["--ssh-config", reach.ssh_config] if reach.ssh_config else []
+            command = shlex.join(["mndiag", "stage", "--hostList", named if "@" in named else fold(hosts), *config])
+            remedy = f"Name their Python with --remote-python, or install the workloads there: {command}"
+            reason = f"mndiag's workloads did not start: {reason}"
+        elif ending.code == "host-key-changed":
+            configs = (SshConfig(host, users.get(host), reach.ssh_config) for host in hosts)
+            commands = "; ".join(command for config in configs for command in config.commands_to_forget_key())
+            remedy = (
+                f"Reinstalling a tray changes its key. If that is the cause, forget the old one: {commands}"
+                if commands
+                else None
+            )
+        yield finding(ending.code, f"{fold(hosts)}: {reason}.", hosts, remedy)
 
 
 class Session:
     """Two threads, so that a host that neither reads nor writes holds up nothing else."""
 
-    def __init__(self, connect: Callable[[], Channel], deliver: Callable[[Report | Closed], None]) -> None:
+    def __init__(
+        self, connect: Callable[[contextlib.ExitStack], Channel], deliver: Callable[[Report | Closed], None]
+    ) -> None:
         # None until the agent has greeted us.
         self.heard_at: float | None = None
         self.dialled_at: float | None = None
@@ -90,22 +118,22 @@ class Session:
         for line in lines:
             if line.startswith(GREETING):
                 if (version := line.removeprefix(GREETING).decode(errors="replace").strip()[:40]) != __version__:
-                    raise _Broken("workloads-missing", f"its workloads are version {version}, the head {__version__}")
+                    raise Broken("workloads-missing", f"they are version {version}, and the head is {__version__}")
                 return
             if (noise_bytes := noise_bytes + len(line) + 1) > _MAX_NOISE_BYTES:
-                raise _Broken("ssh-failed", "its login printed more than 1 MiB before the agent started")
-        closed = _why_no_agent(*channel.ending())
-        raise _Broken(closed.code, closed.reason)
+                raise Broken("ssh-failed", "its login printed more than 1 MiB before the agent started")
+        closed = why_nothing_started(*channel.ending(), "workloads-missing")
+        raise Broken(closed.code, closed.reason)
 
     def _read(self, dialling: threading.Semaphore) -> None:
         closed = Closed("internal-error", "the session's thread failed")
         try:
-            with dialling:
+            with dialling, contextlib.ExitStack() as until_logged_in:
                 if self._closed:
                     return
                 self.dialled_at = time.monotonic()
-                channel = self._channel = self._connect()
-                lines = _lines(channel)
+                channel = self._channel = self._connect(until_logged_in)
+                lines = lines_of(channel)
                 self._greet(channel, lines)
             self.heard_at = time.monotonic()
             threading.Thread(target=self._write, args=(channel,), daemon=True).start()
@@ -115,7 +143,7 @@ class Session:
                 self._deliver(_decode(line))
             complaints = channel.ending()[1].splitlines()
             closed = Closed("host-lost", complaints[-1][-300:] if complaints else "its agent or its connection ended")
-        except _Broken as broken:
+        except Broken as broken:
             closed = broken.closed
         except Unreachable as error:
             closed = Closed("ssh-failed", str(error))

@@ -107,6 +107,9 @@ def open_ssh(config: SshConfig, command: str) -> Channel:
     settings = ["BatchMode=yes", "ClearAllForwardings=yes", "RemoteCommand=none", "ControlMaster=no"]
     if not config.get("connecttimeout"):
         settings.append(f"ConnectTimeout={CONNECT_LIMIT_S}")
+    if config.get("stricthostkeychecking") == "false":
+        # Left to itself, ssh would then log in despite a changed key.
+        settings.append("StrictHostKeyChecking=accept-new")
     options = [word for setting in settings for word in ("-o", setting)]
     return _through_paramiko(config, command) or ProcessChannel(
         ["ssh", *config.options, "-T", "-a", "-x", *options, "--", config.host, command]

@@ -2,8 +2,10 @@
 
 import getpass
 import os
+import shlex
 import socket
 import subprocess
+from collections.abc import Iterator
 
 from mndiag.hosts.channel import Unreachable
 
@@ -55,13 +57,19 @@ class SshConfig:
         plain = self.get("port") == "22" and not self.proxy and self.get("user") == getpass.getuser()
         return plain and names_this_machine(self.get("hostname"))
 
-    def known_host_lines(self) -> list[str]:
-        """The lines that apply to this host, whether hashed, wildcard or marked."""
+    def _known_hosts(self) -> Iterator[tuple[str, str, list[str]]]:
+        """For each file: its path, the host's name in it, and the lines that apply, hashed or wildcard."""
         port, name = self.get("port"), self.get("hostname")
         name = self.get("hostkeyalias") or (name if port == "22" else f"[{name}]:{port}")
-        lines = []
         for path in f"{self.get('userknownhostsfile')} {self.get('globalknownhostsfile')}".split():
             if os.path.isfile(path := os.path.expanduser(path)):
                 found = run_openssh(["ssh-keygen", "-F", name, "-f", path]).stdout
-                lines += [line for line in found.splitlines() if line and not line.startswith("#")]
-        return lines
+                yield path, name, [line for line in found.splitlines() if line and not line.startswith("#")]
+
+    def known_host_lines(self) -> list[str]:
+        return [line for _, _, lines in self._known_hosts() for line in lines]
+
+    def commands_to_forget_key(self) -> list[str]:
+        return [
+            shlex.join(["ssh-keygen", "-f", path, "-R", name]) for path, name, lines in self._known_hosts() if lines
+        ]

@@ -22,6 +22,10 @@ def is_all_pairs(result: Result) -> bool:
     return bool(result.request and result.request["parameters"]["all_pairs"])
 
 
+def is_inventory(result: Result) -> bool:
+    return bool(result.request and result.request["inventory_only"])
+
+
 def gpu_name(gpu: str) -> str:
     return gpu.replace("/", " GPU ")
 

@@ -63,7 +63,7 @@ def render_json(result: Result) -> bytes:
             }
             for host_id, (host, gpus) in enumerate(dcgmi.hosts_with_gpus(result))
         ]
-    if result.launches or result.complete:
+    if result.launches or (result.complete and not dcgmi.is_inventory(result)):
         report |= _test(result)
     report |= _present(
         hosts=hosts, metadata={"num_entities": len(result.gpus) if hosts else 0, "num_hosts": len(hosts)}

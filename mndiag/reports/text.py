@@ -1,10 +1,12 @@
 """The text report: the diagnosis first, then dcgmi's table and the matrices, and last what to drain."""
 
+import re
 import textwrap
 from collections.abc import Iterator
 
 from mndiag.findings import Finding, counted
 from mndiag.reports import dcgmi
+from mndiag.reports.inventory import render_hosts
 from mndiag.reports.matrix import WIDTH, render_matrices
 from mndiag.reports.table import render_table
 from mndiag.request.names import fold, listed
@@ -33,8 +35,13 @@ def _paragraph(lead: str, text: str) -> list[str]:
 
 def render_finding(found: Finding, wrap: bool = True) -> list[str]:
     lead = f"{found.severity.capitalize()}: "
-    parts = [(lead, f"{found.message} [{found.code}]")] + [(" " * len(lead), found.remedy)] * (found.severity != "note")
-    return [line for part in parts for line in (_paragraph(*part) if wrap else ["".join(part)])]
+    lines = _paragraph(lead, f"{found.message} [{found.code}]") if wrap else [f"{lead}{found.message} [{found.code}]"]
+    if found.severity == "note":
+        return lines
+    # A command at the end of a remedy keeps a line to itself, unbroken, to be pasted.
+    advice, *command = re.split(r"(?<=:) (?=mndiag |pip |ssh-keygen )", found.remedy, maxsplit=1)
+    indent = " " * len(lead)
+    return lines + (_paragraph(indent, advice) if wrap else [indent + advice]) + [indent + each for each in command]
 
 
 def _title(culprit: Culprit) -> str:
@@ -107,7 +114,16 @@ def _ending(result: Result) -> Iterator[str]:
         yield f"Hosts to drain: {result.drain or 'none'}"
 
 
+def _render_inventory(result: Result) -> str:
+    errors, warnings = (sum(each.severity == kind for each in result.findings) for kind in ("error", "warning"))
+    found = f"{counted(len(result.hosts), 'host')}, {counted(len(result.gpus), 'GPU')}"
+    summary = f"{found}: {counted(errors, 'error')}, {counted(warnings, 'warning')}. No data was moved."
+    return as_text([*[SIMULATED, ""] * result.simulated, *render_hosts(result), *_diagnosis(result), "", summary])
+
+
 def render_text(result: Result) -> str:
+    if dcgmi.is_inventory(result):
+        return _render_inventory(result)
     lines = [_HEADLINES.get(result.status, "Multi-node diagnostic failed.")]
     lines += [SIMULATED] * result.simulated
     if result.launches and not result.complete:
@@ -128,7 +144,11 @@ def render_request(result: Result) -> str:
     request |= {"hosts": ", ".join(request["hosts"]), **request.pop("parameters")}
     lines = ["The request is valid. No host was contacted.", *[SIMULATED] * result.simulated]
     for key, value in request.items():
-        if value is not None and value not in ([], (), {}) and (value or not key.startswith("simulated")):
+        if (
+            value is not None
+            and value not in ([], (), {})
+            and (value or not key.startswith(("simulated", "inventory")))
+        ):
             lines += _paragraph(
                 f"  {key}: ", " ".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
             )

@@ -46,6 +46,9 @@ class Request(Record, frozen=True):
     users: dict[str, str] = {}  # noqa: RUF012 - msgspec copies empty defaults
     # The options with which these hosts were reached, for the commands that reports suggest.
     reach_options: tuple[str, ...] = ()
+    expect_gpus: int | None = None
+    # `mndiag inventory` moves no data.
+    inventory_only: bool = False
 
     @property
     def size_bytes(self) -> int:

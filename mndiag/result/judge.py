@@ -7,6 +7,7 @@ import msgspec
 
 from mndiag import __version__
 from mndiag.findings import Exit, Finding, counted, finding, halts, statuses
+from mndiag.inventory.fabric import domain_of
 from mndiag.inventory.records import Inventory
 from mndiag.journal.evidence import Evidence
 from mndiag.journal.history import History, cell
@@ -24,7 +25,7 @@ from mndiag.result.transfers import Tally
 _SEVERITIES = ("error", "warning", "note")
 
 
-def _verdict(findings: Sequence[Finding], pairs: Pairs) -> tuple[Verdict, Exit, bool]:
+def _verdict(findings: Sequence[Finding], pairs: Pairs, inventory_only: bool = False) -> tuple[Verdict, Exit, bool]:
     """The verdict, the exit status, and whether the run is complete."""
     forced, complete = statuses(findings), not halts(findings)
     verdict: Verdict
@@ -32,7 +33,7 @@ def _verdict(findings: Sequence[Finding], pairs: Pairs) -> tuple[Verdict, Exit, 
         verdict, status = "Fail", Exit.FAIL
     elif not complete or pairs.untested:
         verdict, status, complete = "Error", Exit.LAUNCH if complete else Exit.PASS, False
-    elif pairs.passed:
+    elif pairs.passed or inventory_only:
         verdict, status = "Pass", Exit.PASS
     else:
         verdict, status = "Skip", Exit.SKIP
@@ -108,11 +109,11 @@ def judge(history: History, run_dir: str | None) -> Result:
     ]
     if history.ended is None:
         findings.append(finding("interrupted", "The journal has no ending: the head was killed, or is still running."))
-    if not history.planned and not statuses(findings):
+    if not history.planned and not statuses(findings) and not request.inventory_only:
         reason = request.reason_to_skip or f"There is no pair to test among {counted(len(inventory.active), 'GPU')}."
         findings.append(finding("nothing-to-test", reason))
     findings += tally.findings()
-    verdict, status, complete = _verdict(findings, tally.pairs)
+    verdict, status, complete = _verdict(findings, tally.pairs, request.inventory_only)
 
     gpu_statuses: dict[str, Status] = dict.fromkeys(inventory.gpus, "Skip")
     gpu_statuses |= {gpu.id: "Skip" if verdict == "Skip" else "Not Run" for gpu in inventory.included}
@@ -137,7 +138,12 @@ def judge(history: History, run_dir: str | None) -> Result:
             for host, report in inventory.reports.items()
         ),
         gpus=tuple(
-            GpuResult(**msgspec.structs.asdict(blame.part(gpu)), sku=gpu.report.sku, status=gpu_statuses[gpu.id])
+            GpuResult(
+                **msgspec.structs.asdict(blame.part(gpu)),
+                sku=gpu.report.sku,
+                domain=domain_of(gpu) or None,
+                status=gpu_statuses[gpu.id],
+            )
             for gpu in inventory.gpus.values()
         ),
         pairs=tally.pairs,
@@ -152,7 +158,7 @@ def judge(history: History, run_dir: str | None) -> Result:
 
 
 def without_run(findings: Sequence[Finding], simulated: bool, request: Request | None = None) -> Result:
-    """For a refused request, and for a dry run, which has no verdict but is no error."""
+    """For a refused request; and for a dry run or staging, which have no verdict but are no error."""
     _, status, _ = _verdict(findings, Pairs())
     return Result(
         version=__version__,

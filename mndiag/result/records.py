@@ -29,6 +29,7 @@ class Part(Shown, frozen=True):
 
 class GpuResult(Part, frozen=True):
     sku: str | None
+    domain: str | None
     status: Status
 
 

@@ -61,6 +61,8 @@ def build(folder, kernels=KERNELS):
     for name, sources in libraries.items():
         flags = ["-O2", "-shared", "-fPIC", "-pthread", f"-Wl,-soname,{name},-Bsymbolic", f"-I{HERE}", *warnings]
         subprocess.run(["gcc", *flags, *_include_flags(), *sources, "-o", folder / name, "-ldl"], check=True)
+    (folder / "nvidia-imex-ctl").write_text('#!/bin/sh\n. "$STANDIN_HOST/imex-ctl"\n')
+    (folder / "nvidia-imex-ctl").chmod(0o755)
     return folder
 
 
@@ -89,6 +91,7 @@ class StandInHost:
         values |= settings or {}
         (self.folder / "settings").write_text("".join(f"{k} {v}\n" for k, v in values.items() if v is not None))
         (self.folder / "violations").write_text("")
+        (self.folder / "imex-ctl").write_text("echo READY")
         shutil.rmtree(self.folder / "processes", ignore_errors=True)
 
     def occupy(self, index, pid):

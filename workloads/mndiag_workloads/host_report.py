@@ -2,6 +2,8 @@
 
 from mndiag_workloads.wire import Message, Record
 
+FABRIC_NOT_STARTED, FABRIC_IN_PROGRESS, FABRIC_COMPLETED = 1, 2, 3
+
 
 class Process(Record, frozen=True):
     pid: int
@@ -53,6 +55,8 @@ class GpuReport(Record, frozen=True):
     # NVML's words for why the GPU does not answer.
     lost: str | None = None
     mig: bool = False
+    persistent: bool | None = None
+    prohibited: bool | None = None
     processes: tuple[Process, ...] | None = ()
     fabric: Fabric | None = None
     health: Health = Health()
@@ -68,6 +72,14 @@ class Driver(Record, frozen=True):
     imex_channels: tuple[int, ...] = ()
     # The major version of the CUDA bindings installed beside it.
     bindings_major: int | None = None
+    # What the IMEX daemon says of itself, or else why nvidia-imex-ctl could not tell.
+    imex_state: str | None = None
+    imex_unknown: str | None = None
+    # As the kernel has them, and those that NVML says this user may not open.
+    is_loaded: bool = True
+    gpus_on_bus: int = 0
+    openable_gpus: int = 0
+    denied: int = 0
 
 
 class Mpi(Record, frozen=True):
@@ -81,5 +93,7 @@ class HostReport(Message, frozen=True):
     mpi: Mpi = Mpi()
     # IPv4 addresses with prefix lengths, the one that SSH came in on first.
     addresses: tuple[str, ...] = ()
+    # CUDA_VISIBLE_DEVICES, as the login had it.
+    cuda_mask: str | None = None
     # Set when the probe itself hung or died.
     error: str | None = None

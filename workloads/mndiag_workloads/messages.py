@@ -85,6 +85,8 @@ class Begin(Message, frozen=True):
     holder: str
     mpirun: str | None = None
     simulation: Simulation | None = None
+    # An inventory only asks who has the host.
+    reserve: bool = True
 
 
 class Heartbeat(Message, frozen=True):
@@ -111,6 +113,8 @@ class StartMpirun(Message, frozen=True):
     networks: tuple[str, ...] = ()
     # Each rank's agent, where one machine plays several hosts.
     sockets: tuple[str, ...] = ()
+    # The user named the networks, which then outrank the host's own settings.
+    explicit: bool = False
 
 
 class StartDaemon(Message, frozen=True):

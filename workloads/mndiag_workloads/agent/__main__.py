@@ -86,8 +86,6 @@ def _work(from_head: int, to_head: int, folder: Path) -> None:
 def main() -> int:
     os.umask(0o077)
     os.chdir("/")
-    # Ranks choose by UUID among all of the host's GPUs.
-    os.environ.pop("CUDA_VISIBLE_DEVICES", None)
     # The session's streams move out of reach of children and of libraries that print.
     from_head, to_head = os.dup(0), os.dup(1)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)

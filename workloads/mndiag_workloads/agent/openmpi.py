@@ -18,6 +18,8 @@ def prefix(mpirun: str) -> str:
 def environment(folder: Path, sockets: tuple[str, ...]) -> dict[str, str]:
     # A scheduler's variables make mpirun take its slots from there, and bypass the relay.
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("SLURM_")}
+    # Ranks choose by UUID among all of the host's GPUs.
+    inherited.pop("CUDA_VISIBLE_DEVICES", None)
     ours = {"TMPDIR": str(folder), "MNDIAG_PYTHON": sys.executable, "MNDIAG_AGENT_SOCKETS": os.pathsep.join(sockets)}
     return {"HOME": str(folder)} | inherited | ours
 
@@ -48,7 +50,7 @@ def mpirun_command(mpirun: str, order: StartMpirun, relay: str) -> list[str]:
             for family in ("OMPI", "PRTE")
             for verb in ("include", "exclude")
         )
-        if order.networks and not chosen:
+        if order.networks and (order.explicit or not chosen):
             settings[f"{layer}_tcp_if_include"] = ",".join(order.networks)
     return [
         mpirun,

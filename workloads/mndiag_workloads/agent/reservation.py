@@ -25,11 +25,13 @@ def _address(begin: Begin) -> str:
     return f"\0mndiag-rehearsal-{hashlib.sha256(scope.encode()).hexdigest()[:32]}"
 
 
-def _holder(address: str) -> str:
+def holder(begin: Begin) -> str | None:
     with socket.socket(socket.AF_UNIX) as connection:
         connection.settimeout(_PATIENCE_S)
         try:
-            connection.connect(address)
+            connection.connect(_address(begin))
+        except ConnectionRefusedError:
+            return None
         except OSError:
             return "a process that does not answer"
         pid, uid = linux.peer_pid_and_uid(connection)
@@ -51,4 +53,4 @@ async def reserve(begin: Begin) -> asyncio.Server:
     except OSError as error:
         if error.errno != errno.EADDRINUSE:
             raise
-        raise Reserved(_holder(_address(begin))) from None
+        raise Reserved(holder(begin) or "a process that does not answer") from None

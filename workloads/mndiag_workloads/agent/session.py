@@ -14,7 +14,7 @@ from mndiag_workloads import linux
 from mndiag_workloads.agent import openmpi
 from mndiag_workloads.agent.job import Job
 from mndiag_workloads.agent.prober import Prober, foreign_pids
-from mndiag_workloads.agent.reservation import Reserved, reserve
+from mndiag_workloads.agent.reservation import Reserved, holder, reserve
 from mndiag_workloads.host_report import Process
 from mndiag_workloads.messages import (
     HEARTBEAT_S,
@@ -131,10 +131,13 @@ class Session:
             print("No route to host (simulated)", file=sys.stderr)
             raise _SessionOver
         self._prober.begin(begin)
+        if not begin.reserve:
+            self._tell(Welcome(self._socket, holder(begin)))
+            return
         try:
             self._reservation = await reserve(begin)
-        except Reserved as holder:
-            self._tell(Welcome(self._socket, str(holder)))
+        except Reserved as reserved:
+            self._tell(Welcome(self._socket, str(reserved)))
         else:
             self._tell(Welcome(self._socket))
 

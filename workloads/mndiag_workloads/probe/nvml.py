@@ -1,20 +1,23 @@
 """The host's GPUs, through NVML. Each call can fail on its own, and then its answer is unknown."""
 
 import ctypes
+import time
 import uuid
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import pynvml
 
-from mndiag_workloads.host_report import Driver, Fabric, GpuReport
-from mndiag_workloads.probe import software
+from mndiag_workloads.host_report import FABRIC_IN_PROGRESS, Driver, Fabric, GpuReport
+from mndiag_workloads.probe import devices, software
 from mndiag_workloads.probe.calls import GpuLost, ask
 from mndiag_workloads.probe.health import XidWatch, read_health
 from mndiag_workloads.processes import describe
 
 # Where the platform record keeps these bytes. pynvml decodes its fields as text, which can raise.
 _SLOT_AT, _TRAY_AT = 36, 37
+_FABRIC_WAIT_S = 15
 
 
 def _filled(function: Callable[..., Any], handle: Any, record: Any) -> Any:
@@ -40,20 +43,23 @@ def _pids(handle: Any) -> set[int] | None:
 
 class Nvml:
     def __init__(self) -> None:
-        self._error: str | None = None
+        self._error: Any = None
+        self._imex: tuple[str | None, str | None] | None = None
         self._count = 0
         try:
             pynvml.nvmlInit()
             self._count = pynvml.nvmlDeviceGetCount()
         except pynvml.NVMLError as error:
-            self._error = str(error)
+            self._error = error
         self._xids = XidWatch()
+        self._wait_until = time.monotonic() + _FABRIC_WAIT_S
 
-    def _gpu(self, index: int) -> GpuReport:
+    def _gpu(self, index: int) -> GpuReport | None:
+        """None if this user may not open it."""
         try:
             handle = pynvml.nvmlDeviceGetHandleByIndex(index)
         except pynvml.NVMLError as error:
-            return GpuReport(index, lost=str(error))
+            return None if error.value == pynvml.NVML_ERROR_NO_PERMISSION else GpuReport(index, lost=str(error))
         name = bus_id = None
         try:
             pci = ask(pynvml.nvmlDeviceGetPciInfo, handle)
@@ -63,6 +69,8 @@ class Nvml:
             mig = ask(pynvml.nvmlDeviceGetMigMode, handle)
             place = _filled(pynvml.nvmlDeviceGetPlatformInfo, handle, pynvml.c_nvmlPlatformInfo_v2_t())
             pids = _pids(handle)
+            persistence = ask(pynvml.nvmlDeviceGetPersistenceMode, handle)
+            compute_mode = ask(pynvml.nvmlDeviceGetComputeMode, handle)
             return GpuReport(
                 index,
                 uuid=name or None,
@@ -74,6 +82,8 @@ class Nvml:
                 slot=bytes(place)[_SLOT_AT] if place else None,
                 free_bytes=memory.free if memory else None,
                 mig=bool(mig and mig[0] == pynvml.NVML_DEVICE_MIG_ENABLE),
+                persistent=None if persistence is None else bool(persistence),
+                prohibited=None if compute_mode is None else compute_mode == pynvml.NVML_COMPUTEMODE_PROHIBITED,
                 processes=None if pids is None else tuple(map(describe, sorted(pids))),
                 fabric=_fabric(handle),
                 health=read_health(handle, self._xids.seen(index, handle)),
@@ -81,15 +91,36 @@ class Nvml:
         except GpuLost as error:
             return GpuReport(index, name, bus_id, lost=str(error))
 
+    def _gpus(self) -> list[GpuReport | None]:
+        """Registration with the fabric takes a while after a boot or a reset, so it is waited for, once."""
+        while True:
+            gpus = [self._gpu(index) for index in range(self._count)]
+            registering = any(gpu and gpu.fabric and gpu.fabric.state == FABRIC_IN_PROGRESS for gpu in gpus)
+            if not registering or time.monotonic() > self._wait_until:
+                return gpus
+            time.sleep(0.5)
+
     def read_driver(self) -> Driver:
+        on_bus, openable = devices.gpus_on_bus(), devices.openable_gpus()
         if self._error is not None:
-            return Driver(error=self._error)
+            denied = max(on_bus, 1) if self._error.value == pynvml.NVML_ERROR_NO_PERMISSION else 0
+            loaded = Path("/proc/driver/nvidia").exists() and self._error.value != pynvml.NVML_ERROR_LIBRARY_NOT_FOUND
+            return Driver(
+                error=str(self._error), is_loaded=loaded, gpus_on_bus=on_bus, openable_gpus=openable, denied=denied
+            )
+        gpus = self._gpus()
+        self._imex = self._imex or devices.imex_state()
         return Driver(
             ask(pynvml.nvmlSystemGetDriverVersion),
             ask(pynvml.nvmlSystemGetCudaDriverVersion_v2),
-            tuple(self._gpu(index) for index in range(self._count)),
-            imex_channels=software.imex_channels(),
+            tuple(filter(None, gpus)),
+            imex_channels=devices.imex_channels(),
             bindings_major=software.bindings_major(),
+            imex_state=self._imex[0],
+            imex_unknown=self._imex[1],
+            gpus_on_bus=on_bus,
+            openable_gpus=openable,
+            denied=gpus.count(None),
         )
 
     def pids(self) -> set[int]:

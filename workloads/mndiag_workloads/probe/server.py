@@ -1,6 +1,7 @@
 """The probe's own process. NVML can hang beyond the reach of any signal, and must not take the
 agent, and with it the host's reservation, along."""
 
+import os
 import socket
 import traceback
 from collections.abc import Callable
@@ -38,12 +39,13 @@ def serve(connection: socket.socket, folder: Path) -> None:
     if not (first := requests.readline()):
         return
     begin = msgspec.json.decode(first, type=Begin)
+    cuda_mask = None if begin.simulation else os.environ.get("CUDA_VISIBLE_DEVICES")
     read_driver, read_pids = _readers(begin, folder)
     mpi = software.read_mpi(begin.mpirun)
     for request in requests:
         if request == REPORT:
             try:
-                report = HostReport(read_driver(), mpi, software.addresses())
+                report = HostReport(read_driver(), mpi, software.addresses(), cuda_mask)
             except Exception as error:
                 # A bug, which the head could otherwise only report as a death.
                 report = HostReport(error=f"the probe failed: {' '.join(traceback.format_exception(error)[-2:])}")

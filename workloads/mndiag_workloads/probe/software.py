@@ -1,4 +1,4 @@
-"""The host's MPI, CUDA bindings, IMEX channels and addresses."""
+"""The host's MPI, CUDA bindings and addresses."""
 
 import ipaddress
 import os
@@ -11,8 +11,6 @@ from pathlib import Path
 import psutil
 
 from mndiag_workloads.host_report import Mpi
-
-IMEX_CHANNELS = Path("/dev/nvidia-caps-imex-channels")
 
 
 def _version_of(mpirun: Path) -> str | None:
@@ -60,19 +58,19 @@ def bindings_major() -> int | None:
         return None
 
 
-def imex_channels() -> tuple[int, ...]:
-    numbers = (path.name.removeprefix("channel") for path in IMEX_CHANNELS.glob("channel*") if os.access(path, os.R_OK))
-    return tuple(sorted(int(number) for number in numbers if number.isdecimal()))
+def _default_route_interfaces() -> list[str]:
+    rows = [line.split() for line in Path("/proc/net/route").read_text().splitlines()[1:]]
+    return [name for name, destination, *_ in rows if destination == "00000000"]
 
 
 def addresses() -> tuple[str, ...]:
+    """First those that are known to lead somewhere: the one that SSH came in on, then the default route's."""
     up = {name for name, state in psutil.net_if_stats().items() if state.isup}
+    reached_at, routed = os.environ.get("SSH_CONNECTION", "").split()[2:3], _default_route_interfaces()
     found = [
-        ipaddress.IPv4Interface(f"{entry.address}/{entry.netmask}")
+        ([entry.address] != reached_at, name not in routed, ipaddress.IPv4Interface(f"{entry.address}/{entry.netmask}"))
         for name, entries in psutil.net_if_addrs().items()
         for entry in entries
         if name.partition(":")[0] in up and entry.family == socket.AF_INET and entry.netmask
     ]
-    reached_at = os.environ.get("SSH_CONNECTION", "").split()[2:3]
-    found.sort(key=lambda interface: [str(interface.ip)] != reached_at)
-    return tuple(str(interface) for interface in found if not interface.is_loopback)
+    return tuple(str(interface) for _, _, interface in sorted(found) if not interface.is_loopback)

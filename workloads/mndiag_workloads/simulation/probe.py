@@ -3,13 +3,13 @@
 import uuid
 from collections.abc import Callable
 
-from mndiag_workloads.host_report import Driver, Fabric, GpuReport, Health, Link, Process
+from mndiag_workloads.host_report import FABRIC_COMPLETED, Driver, Fabric, GpuReport, Health, Link, Process
 from mndiag_workloads.simulation.model import LINKS, links_down
 from mndiag_workloads.simulation.scenario import Scenario, host_of
 
 _FREE_BYTES = 188_000 << 20
 _CLUSTER = "5ca1ab1e-0000-4000-8000-000000000001"
-_FABRIC_COMPLETED, _HEALTHY_MASK = 3, 0xAA
+_HEALTHY_MASK = 0xAA
 _PCI_DOMAINS = (0x8, 0x9, 0x18, 0x19)
 # The first driver branch of each CUDA version.
 _CUDA_OF_BRANCH = ((580, 13000), (570, 12080), (525, 12000), (450, 11000), (0, 10000))
@@ -49,8 +49,10 @@ def _gpu(scenario: Scenario, gpu: str, tray: int, used: bool) -> GpuReport:
         slot=tray + 1,
         free_bytes=_FREE_BYTES,
         mig=scenario.find("mig", gpu) is not None,
+        persistent=True,
+        prohibited=False,
         processes=(Process(4242, "simulated", "python train.py"),) if scenario.find("busy", gpu) else (),
-        fabric=Fabric(_FABRIC_COMPLETED, 0, scenario.value("cluster", host, _CLUSTER), clique, _HEALTHY_MASK),
+        fabric=Fabric(FABRIC_COMPLETED, 0, scenario.value("cluster", host, _CLUSTER), clique, _HEALTHY_MASK),
         health=_health(scenario, gpu, used),
     )
 
@@ -66,4 +68,5 @@ def read_driver(scenario: Scenario, host: str, tray: int, has_carried_traffic: C
         tuple(_gpu(scenario, gpu, tray, has_carried_traffic(gpu)) for gpu in gpus),
         imex_channels=() if scenario.find("no_imex_channel", host) else (0,),
         bindings_major=cuda_version // 1000,
+        imex_state="READY",
     )

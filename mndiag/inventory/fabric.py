@@ -1,0 +1,84 @@
+"""Whether the GPUs are in one NVLink domain, and whether that domain and IMEX are up."""
+
+from collections.abc import Iterator
+
+from mndiag.findings import Finding, finding
+from mndiag.inventory.grouping import grouped, hosts_of, ids, odd_ones_out, per_gpu, per_host
+from mndiag.inventory.records import Gpu, Inventory
+from mndiag.request.names import fold
+from mndiag_workloads.host_report import FABRIC_COMPLETED, FABRIC_IN_PROGRESS, FABRIC_NOT_STARTED
+
+_ZERO_UUID = "00000000-0000-0000-0000-000000000000"
+_CONFIGURATION = ("system GUID", "chassis serial", "partition", "link count", "firmware", "location", "GPU state")
+# The health mask holds small enums: shift, width, and words for the values that are bad.
+_HEALTH_FIELDS = (
+    (0, 2, {1: "degraded bandwidth"}),
+    (2, 2, {1: "a route recovery in progress"}),
+    (4, 2, {1: "an unhealthy route"}),
+    (6, 2, {1: "recovery from an access timeout"}),
+    (8, 4, {value: f"an incorrect configuration ({what})" for value, what in enumerate(_CONFIGURATION, 2)}),
+    (12, 2, {2: "no partition assigned"}),
+    (14, 2, {2: "no connection to the fabric manager"}),
+)
+
+
+def health_in_words(mask: int) -> list[str]:
+    return [words for shift, width, bad in _HEALTH_FIELDS if (words := bad.get(mask >> shift & (1 << width) - 1))]
+
+
+def _not_up(gpu: Gpu) -> str | None:
+    if (fabric := gpu.report.fabric) is None:
+        return None
+    if fabric.state == FABRIC_COMPLETED and fabric.status:
+        return f"registration with the fabric completed, but with NVML error {fabric.status}"
+    words = {FABRIC_NOT_STARTED: "has not started", FABRIC_IN_PROGRESS: "is still in progress after a wait"}
+    return f"registration with the fabric {words[fabric.state]}" if fabric.state in words else None
+
+
+def _unhealthy(gpu: Gpu) -> str | None:
+    mask = gpu.report.fabric.health_mask if gpu.report.fabric else 0
+    return (
+        f"the fabric reports {', '.join(words)} (health mask {mask:#x})" if (words := health_in_words(mask)) else None
+    )
+
+
+def domain_of(gpu: Gpu) -> str | None:
+    """None where it is not known. Unrelated racks share clique IDs, and a zero UUID is shared with nobody."""
+    fabric = gpu.report.fabric
+    if fabric is None or _not_up(gpu):
+        return None
+    if fabric.state != FABRIC_COMPLETED or fabric.cluster_uuid == _ZERO_UUID:
+        return ""
+    return f"cluster {fabric.cluster_uuid} clique {fabric.clique_id}"
+
+
+def check_fabric(inventory: Inventory) -> Iterator[Finding]:
+    yield from per_gpu("fabric-not-up", inventory, _not_up)
+    yield from per_gpu("fabric-unhealthy", inventory, _unhealthy)
+    several_hosts = len(inventory.active_hosts) > 1
+    domains = grouped(inventory.active, domain_of)
+    domains.pop(None, None)
+    apart = hosts_of(domains.pop("", []))
+    if apart and several_hosts:
+        message = f"{fold(apart)}: NVLink does not leave the host, as in an HGX server. IMEX cannot change that."
+        yield finding("no-multi-node-nvlink", message, apart)
+    if len(domains) > 1:
+        spread = "; ".join(f"{fold(hosts_of(gpus))} in {domain}" for domain, gpus in domains.items())
+        message = f"The GPUs are in {len(domains)} NVLink domains: {spread}."
+        yield finding("several-domains", message, odd_ones_out(map(ids, domains.values())))
+    drivers = {
+        host: inventory.reports[host].driver for host in inventory.active_hosts if several_hosts and host not in apart
+    }
+    yield from per_host(
+        "no-imex-channel",
+        drivers,
+        lambda host: None if drivers[host].imex_channels else "this user can open no IMEX channel",
+    )
+    states = {host: driver.imex_state for host, driver in drivers.items() if driver.imex_state not in (None, "READY")}
+    yield from per_host("imex-not-ready", states, lambda host: f"the IMEX daemon's state is {states[host]}")
+    silent = {host: driver.imex_unknown for host, driver in drivers.items() if driver.imex_unknown}
+    yield from per_host(
+        "imex-unknown",
+        silent,
+        lambda host: f"nvidia-imex-ctl {silent[host]}; the transfers will show whether IMEX works",
+    )

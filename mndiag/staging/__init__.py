@@ -1,0 +1,1 @@
+"""Putting the workloads on hosts that have only a driver and Python."""
