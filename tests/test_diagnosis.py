@@ -41,7 +41,9 @@ def culprits(result):
 
 
 @pytest.mark.parametrize(
-    ("kind", "hosts"), [(kind, 3) for kind in ONE_FAULT] + [pytest.param(kind, 18, marks=pytest.mark.rack) for kind in list(ONE_FAULT)[:4]]
+    ("kind", "hosts"),
+    [(kind, 3) for kind in ONE_FAULT]
+    + [pytest.param(kind, 18, marks=pytest.mark.rack) for kind in list(ONE_FAULT)[:4]],
 )
 def test_one_fault_gives_one_culprit_through_the_command(mndiag, tmp_path, kind, hosts):
     keys, status, culprit, where = ONE_FAULT[kind]
