@@ -1,1 +1,1 @@
-"""Benchmarks and drills: `python -m benchmarks [NAME...]`. Every GPU in them is simulated."""
+"""Benchmarks and drills: `python -m benchmarks [NAME...]`. Only `gpu` touches a real GPU."""

@@ -3,7 +3,7 @@
 import importlib
 import sys
 
-NAMES = ("recovery", "diagnosis", "chaos")
+NAMES = ("speed", "gpu", "recovery", "diagnosis", "chaos")
 
 
 def main(names: list[str]) -> int:
@@ -13,9 +13,9 @@ def main(names: list[str]) -> int:
     for name in names or NAMES:
         module = importlib.import_module(f"benchmarks.{name}")
         print(f"{name}: {module.__doc__}", flush=True)
-        if not module.main():
+        if module.main() is False:
             missed.append(name)
-    print(f"Targets missed in: {', '.join(missed)}" if missed else "All targets hold.")
+    print(f"Targets missed in: {', '.join(missed)}" if missed else "No target was missed.")
     return int(bool(missed))
 
 

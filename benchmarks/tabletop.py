@@ -7,7 +7,7 @@ from mndiag.inventory.preflight import preflight
 from mndiag.journal.entries import FORMAT, Ended, Landed, Launched, Noted, Opened, Planned, Surveyed
 from mndiag.journal.evidence import Evidence
 from mndiag.journal.history import History
-from mndiag.plan.pairs import plan_copies
+from mndiag.plan.pairs import plan_copies, reference_copies
 from mndiag.plan.recovery import is_stuck, next_launch
 from mndiag.plan.schedule import Launch
 from mndiag.request.parameters import parse_parameters
@@ -17,7 +17,7 @@ from mndiag_workloads.host_report import HostReport, Mpi
 from mndiag_workloads.messages import CRASH, HANG, MISMATCH, Failure, Incident, Outcome
 from mndiag_workloads.simulation import model, probe
 from mndiag_workloads.simulation.scenario import Scenario
-from mndiag_workloads.testcases import TIMED_COPIES, Copy, gb_per_s
+from mndiag_workloads.testcases import Copy, gb_per_s
 
 
 def make_request(
@@ -45,15 +45,15 @@ class _Table:
         size = self._request.size_bytes
         samples = range(self._request.parameters.samples)
         seconds = statistics.median(
-            model.seconds_per_copy(self._scenario, copy, size, launch, each) for each in samples
+            model.sample_seconds(self._scenario, [copy], 2, size, launch, each) for each in samples
         )
-        return gb_per_s(size, seconds * TIMED_COPIES)
+        return gb_per_s(size, seconds)
 
     def fly(self, launch: Launch) -> None:
-        """As the ranks would, but one copy after another."""
+        """As the ranks would, but one copy after another. For the one-way pair testcases only."""
         add, number = self.history.add, len(self.history.launches) + 1
-        copies = launch.parallel + launch.serial
-        add(Launched(tuple(copy.id for copy in launch.serial)))
+        copies = launch.copies
+        add(Launched(launch.alone))
         idle: set[str] = set()
         for copy in copies:
             if not idle.isdisjoint(copy.ends):
@@ -86,7 +86,8 @@ def play(scenario: Scenario, request: Request) -> History:
     table.survey(set())
     for found in preflight(history.inventory()):
         history.add(Noted(found))
-    wanted: Planned | None = Planned(plan_copies(history.inventory()))
+    history.add(Planned(plan_copies(history.inventory())))
+    wanted: Planned | None = Planned(reference_copies(history.inventory(), history.planned))
     while wanted is not None:
         history.add(wanted)
         while (launch := next_launch(evidence := Evidence(history))) is not None:

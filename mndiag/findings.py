@@ -166,11 +166,14 @@ KINDS = {
     "xid": _warning("Look the number up in NVIDIA's Xid catalogue, and read the host's kernel log."),
     "symbol-errors": _note("Healthy links collect these. Nothing to do."),
     "bystanders": _note(),
+    "waived": _note(),
+    "selftest-failed": _error(
+        Exit.FAIL, "If nvidia-smi shows a healthy GPU, this may be a bug in mndiag: please report it."
+    ),
     "slow-together": _note("Pairs may share a path, as in a domain of several racks. --schedule sequential avoids it."),
     "gpu-replaced": _note(),
     "gpu-gone": _warning("Check that the GPU was meant to be left out."),
     "untested": _warning("Test them with --retest, or with --gpuPairs all."),
-    "confirmation-cut-short": _warning("Raise mnnvbandwidth.time_to_run."),
 }
 
 

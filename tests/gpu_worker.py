@@ -43,31 +43,25 @@ def _open(kind, name, uuid, size_bytes, handles, folder):
         from mndiag_workloads.simulation.scenario import Scenario
 
         marks = Marks(Path(folder))
-        return SimulatedGpu(Scenario(), name, [name], Work(1, 0, size_bytes, 1, handles, 10), marks, marks)
+        return SimulatedGpu(Scenario(), name, [name, "peer/0"], Work(1, 0, size_bytes, 1, handles, 10), marks, marks)
     from mndiag_workloads.gpu.cuda import CudaGpu
 
     return CudaGpu(uuid, size_bytes, handles, Path(folder))
 
 
-def _damage(gpu, offset, receipt):
+def _damage(gpu, copy, offset, receipt):
     """Alter what a copy delivered: at the start or, for a negative offset, at the end."""
     if receipt:
         altered = bytearray(receipt)
         altered[offset] ^= 1
         return bytes(altered)
-    from cuda.bindings import driver as cu
-
-    from mndiag_workloads.gpu.driver import call
-
-    address = gpu._buffer("destination").address + offset % gpu._size_bytes
-    call("copy", cu.cuMemsetD32Async, address, 0x12345678, 1, gpu._stream)
+    gpu.stream.spoil(gpu.delivered_at(copy) + offset % gpu._size_bytes, 4)
     return receipt
 
 
 def _touch_nothing(gpu):
     """A kernel that writes where nothing is mapped."""
-    gpu._launch("copy", "fill_pattern", 1, 1, 4096, 1, 0)
-    gpu.check()
+    gpu.stream.fill(4096, 0)
 
 
 def _serve():

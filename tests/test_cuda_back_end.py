@@ -2,6 +2,8 @@
 
 import re
 import shutil
+import subprocess
+from importlib import metadata
 from pathlib import Path
 
 import pytest
@@ -9,7 +11,8 @@ import pytest
 import mndiag_workloads
 from mndiag_workloads.gpu.compiler import cached_cubin, compile_cubin
 from mndiag_workloads.gpu.seam import GpuError
-from mndiag_workloads.testcases import READ_CE, READ_SM, WRITE_CE, WRITE_SM, gb_per_s
+from mndiag_workloads.gpu.stream import KERNELS
+from mndiag_workloads.testcases import LATENCY, ONE_TO_ALL, READ_CE, READ_SM, WRITE_CE, gb_per_s
 from tests import standins
 from tests.two_ranks import FIRST, SECOND, two_ranks
 
@@ -41,8 +44,20 @@ def test_the_kernels_compile(architecture):
     cubin = compile_cubin(architecture)
     assert cubin.startswith(b"\x7fELF")
     assert cubin[49] == architecture
-    for kernel in (b"fill_pattern", b"check_pattern", b"copy_elements", b"wait_at_gate"):
-        assert b".text." + kernel in cubin
+    for kernel in KERNELS:
+        assert f".text.{kernel}".encode() in cubin
+
+
+@pytest.mark.parametrize("architecture", [90, 100])
+def test_the_copy_kernel_has_twelve_16_byte_loads_in_flight(tmp_path, architecture):
+    (tmp_path / "cubin").write_bytes(compile_cubin(architecture))
+    (nvdisasm,) = (file.locate() for file in metadata.files("nvidia-cuda-nvdisasm") if file.name == "nvdisasm")
+    listing = subprocess.check_output([nvdisasm, "-c", tmp_path / "cubin"], text=True)
+    code = next(part for part in listing.split(".section") if ".text.copy_elements," in part)
+    accesses = re.findall(r"\b(LDG|STG|LDL|STL)(\S*)", code)
+    assert all(".128" in width for _, width in accesses)
+    assert "LDG" * 12 + "STG" * 12 in "".join(kind for kind, _ in accesses)
+    assert not {"LDL", "STL"} & {kind for kind, _ in accesses}, "registers spill"
 
 
 def test_an_architecture_that_nvrtc_lacks_is_named():
@@ -74,15 +89,15 @@ def test_the_destination_is_spoiled_after_the_warm_up(ranks_with):
             ranks.transfer(READ_CE, seed=1)
 
 
-@pytest.mark.parametrize("kernel", ["fill_pattern", "check_pattern", "copy_elements"])
+@pytest.mark.parametrize("kernel", [kernel for kernel in KERNELS if kernel != "wait_at_gate"])
 def test_a_kernel_that_does_nothing_cannot_pass(ranks_with, kernel):
-    with ranks_with({f"skip_kernel.{kernel}": 1}) as ranks, pytest.raises(GpuError, match="DATA_MISMATCH"):
-        ranks.transfer(WRITE_SM)
+    with pytest.raises(GpuError, match="DATA_MISMATCH"):
+        whole_life(ranks_with({f"skip_kernel.{kernel}": 1}))
 
 
 def whole_life(opening):
     with opening as ranks:
-        for testcase in (WRITE_CE, READ_SM):
+        for testcase in (WRITE_CE, READ_SM, ONE_TO_ALL, LATENCY):
             ranks.transfer(testcase)
         ranks.close()
 
@@ -107,13 +122,15 @@ def test_a_gpu_that_cuda_does_not_show_is_never_replaced_by_another(ranks_with):
 @pytest.mark.parametrize(
     ("file", "right", "wrong"),
     [
-        ("gpu/memory.py", 'call("map", cu.cuMemSetAccess, self.address, size_bytes, [access], 1)', "pass"),
+        ("gpu/memory.py", 'call("map", cu.cuMemSetAccess, self.address, self.size_bytes, [access], 1)', "pass"),
         ("gpu/memory.py", "access.location.id = device", "access.location.id = 0"),
         ("gpu/cuda.py", 'call("open", cu.cuCtxSetCurrent, context)', "pass"),
         ("kernels/copy.cu", "for (; i < elements;", "for (; i < elements - 1;"),
         ("kernels/copy.cu", "for (; i < elements;", "for (; i <= elements;"),
         ("kernels/copy.cu", "(LOADS_IN_FLIGHT - 1) * stride <", "(LOADS_IN_FLIGHT - 2) * stride * 0 <"),
         ("kernels/pattern.cu", "i < words; i += stride)\n    buffer", "i + 1 < words; i += stride)\n    buffer"),
+        ("kernels/multicast.cu", "i < elements;", "i + 1 < elements;"),
+        ("kernels/pattern.cu", "right < loads &&", "right <= loads &&"),
         ("kernels/pattern.cu", "i < words; i += stride) {", "i + 1 < words; i += stride) {"),
     ],
 )

@@ -174,3 +174,12 @@ def test_a_cell_that_is_fast_alone_is_not_slow():
 def test_a_gpu_that_receives_slowly():
     (culprit,) = scripted(lambda copy, _: Outcome(copy.id, 700 if copy.destination == BAD else 775)).culprits
     assert (culprit.where, culprit.side, culprit.certain) == ((BAD,), "receiving", True)
+
+
+@pytest.mark.parametrize(("count", "focus"), [(2, ()), (3, ("node03",))])
+def test_a_small_sample_does_not_blame_one_gpu_for_its_hosts_imex(count, focus):
+    for seed in range(60):
+        result = result_of(
+            4, Fault("imex_down", ("node03",)), items=[f"targetNumPairs={count}"], seed=seed, focus=focus
+        )
+        assert culprits(result) == [("host", ("node03",), True)] * (result.status == "Fail"), seed

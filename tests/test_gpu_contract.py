@@ -4,11 +4,13 @@ import pytest
 
 from mndiag_workloads.gpu.seam import GpuError
 from mndiag_workloads.probe.nvml import Nvml
-from mndiag_workloads.testcases import MIB, READ_CE, TESTCASES, WRITE_SM, gb_per_s
+from mndiag_workloads.testcases import LATENCY, LATENCY_LOADS, MIB, READ_CE, READ_SM, WRITE_CE, WRITE_SM, gb_per_s
 from tests.standins import StandInHost, gpu_uuid
 from tests.two_ranks import FIRST, SECOND, two_ranks
 
-every_testcase = pytest.mark.parametrize("testcase", TESTCASES.values(), ids=lambda each: each.name[34:])
+every_testcase = pytest.mark.parametrize(
+    "testcase", [WRITE_CE, READ_CE, WRITE_SM, READ_SM], ids=lambda each: each.name[34:]
+)
 
 
 def real_gpu(handles="fd"):
@@ -55,20 +57,25 @@ def test_a_copy_arrives_and_is_timed(ranks, testcase, executor):
 
 @every_testcase
 def test_another_samples_data_is_refused(ranks, testcase):
-    destination, timing = ranks.move(testcase, seed=7)
+    copy, timing = ranks.move(testcase, seed=7)
     with pytest.raises(GpuError, match="DATA_MISMATCH at verify") as refused:
-        destination.verify(8, timing.receipt)
+        ranks.gpus[copy.destination].verify(copy, 8, timing.receipt)
     wrong, _, words = refused.value.detail.split()[:3]
     assert (wrong, refused.value.sticky) == (words, False)
 
 
 @pytest.mark.parametrize("offset", [0, 100, -4])
 def test_one_wrong_word_is_found_anywhere(ranks, offset):
-    destination, timing = ranks.move(WRITE_SM, seed=9)
+    copy, timing = ranks.move(WRITE_SM, seed=9)
+    destination = ranks.gpus[copy.destination]
     with pytest.raises(GpuError, match=r"verify: 1 of [\d,]+ words are wrong") as refused:
-        destination.verify(9, destination.damage(offset, timing.receipt))
+        destination.verify(copy, 9, destination.damage(copy, offset, timing.receipt))
     size_bytes = len(timing.receipt) or ranks.size_bytes
     assert refused.value.detail.endswith(f"at byte {offset % size_bytes // 8 * 8:,}")
+
+
+def test_a_chain_of_loads_is_timed(ranks):
+    assert 20e-9 < ranks.transfer(LATENCY, seed=5).seconds / LATENCY_LOADS < 100e-6
 
 
 def test_a_forgotten_peer_is_mapped_again(ranks):
@@ -86,4 +93,4 @@ def test_a_bad_address_is_sticky_for_its_own_rank_only(kind, request, tmp_path):
             with pytest.raises(GpuError, match="CUDA_ERROR_ILLEGAL_ADDRESS") as refused:
                 action()
             assert refused.value.sticky
-        ranks.gpus[SECOND].fill(1)
+        ranks.gpus[SECOND].fill(0, 1)

@@ -96,3 +96,21 @@ def test_retest_runs_only_what_failed_or_was_untested(mndiag, tmp_path):
     assert (repaired.status, repaired.result["pairs"]) == (0, pairs(13, 13))
     assert mndiag("--simulate", "healthy", "--retest", repaired.run_dir).status == 3
     assert mndiag("--simulate", "healthy", "--hostList", "node01", "--retest", broken.run_dir).status == 254
+
+
+def test_a_narrowed_run_does_not_take_the_slow_gpu_for_the_standard(mndiag, tmp_path):
+    slow = ("--simulate", write_scenario(tmp_path, {"kind": "slow_gpu", "at": "node02/1", "factor": 0.9}), "-j")
+    focused = mndiag(*slow, "--focus", "node02/1", "--max-deviation", "5")
+    again = mndiag(*slow, "--retest", focused.run_dir, "--min-bandwidth", "100")
+    for run in (focused, again):
+        assert (run.status, run.result["pairs"], run.culprits()) == (1, pairs(14, 0, 14), [("gpu", ["node02/1"], True)])
+    assert result_of(SLOW, hosts=18, focus=("node02/1",), max_deviation_percent=4).pairs.failed == 142
+
+
+def test_a_retest_fails_for_a_gpu_that_has_gone_and_pairs_one_that_is_new(mndiag, tmp_path):
+    earlier = write_scenario(tmp_path, {"kind": "corrupt", "at": "n1/2"}, hosts="n1", gpus_per_host=3)
+    retest = ("--retest", mndiag("--simulate", earlier, "--gpuPairs", "all").run_dir, "-j")
+    fewer = mndiag("--simulate", write_scenario(tmp_path, gpus_per_host=2), *retest)
+    assert (fewer.status, fewer.finding("gpu-missing")["where"]) == (1, ["n1/2"])
+    more = mndiag("--simulate", "healthy", *retest)
+    assert (more.status, more.result["pairs"]) == (0, pairs(5, 5))

@@ -48,6 +48,7 @@ def test_testcases_are_words_in_any_spacing_without_repeats():
         WRITE_CE.name,
     )
     assert set(parse("testcasePrefixes=multi multinode").testcases) == set(TESTCASES)
+    assert len(TESTCASES) == 14
 
 
 @pytest.mark.parametrize(

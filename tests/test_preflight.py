@@ -104,7 +104,8 @@ def test_gpus_on_the_bus_that_nvml_does_not_list(rig, inventory):
     run = inventory(hosts="node01")
     assert (run.status, run.codes()) == (249, ["access-denied"])
     assert inventory("--expect-gpus", "3", hosts="node01").status == 0
-    host.run("touch /dev/nvidia3")
+    # A GPU that the driver could not start has a device file that gives another error than "denied".
+    host.run("mknod /dev/nvidia3 c 0 0")
     run = inventory(hosts="node01")
     assert (run.status, run.codes()) == (1, ["gpu-missing"])
 

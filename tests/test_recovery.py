@@ -101,3 +101,9 @@ def test_memory_that_runs_out_is_not_blamed_on_hardware(on_standins, this_host):
     run = on_standins()
     assert (run.status, run.result["status"], run.culprits(), run.failed_gpus()) == (194, "Error", [], [])
     assert "CUDA_ERROR_OUT_OF_MEMORY at allocate" in run.finding("cuda-set-up")["message"]
+
+
+def test_cuda_that_will_not_initialise_is_not_blamed_on_any_gpu(on_standins, this_host):
+    this_host.configure({"fail.cuInit": 999}, gpus=2)
+    run = on_standins()
+    assert (run.status, run.codes("error"), run.culprits()) == (194, ["cuda-set-up"], [])

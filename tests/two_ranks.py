@@ -15,15 +15,27 @@ class TwoRanks:
         self.size_bytes = size_bytes
 
     def move(self, testcase, seed, executor=FIRST):
-        """Returns the destination's GPU and the timing, with nothing verified yet."""
+        """Returns the copy and its timing, with nothing verified yet."""
         copy = testcase.copy(0, executor, SECOND if executor == FIRST else FIRST)
-        self.gpus[copy.source].fill(seed)
-        ticket = self.gpus[copy.peer].share("source" if copy.peer == copy.source else "destination")
-        return self.gpus[copy.destination], self.gpus[executor].copy(copy, ticket)
+        self.gpus[copy.source].fill(copy.source_buffer, seed)
+        if copy.engine == "multicast":
+            ticket = self.gpus[executor].create_group(2)
+            for gpu, source in ((executor, None), (copy.peer, executor)):
+                self.gpus[gpu].join_group(source, ticket)
+            for gpu, source in ((executor, None), (copy.peer, executor)):
+                self.gpus[gpu].bind_group(source)
+        else:
+            ticket = self.gpus[copy.peer].share(
+                copy.source_buffer if copy.peer == copy.source else copy.destination_buffer
+            )
+        self.gpus[executor].arm([copy], ticket, seed)
+        return copy, self.gpus[executor].release()
 
     def transfer(self, testcase, seed=1, executor=FIRST):
-        destination, timing = self.move(testcase, seed, executor)
-        destination.verify(seed, timing.receipt)
+        copy, timing = self.move(testcase, seed, executor)
+        self.gpus[copy.destination].verify(copy, seed, timing.receipt)
+        for gpu in self.gpus.values():
+            gpu.leave_groups()
         return timing
 
     def close(self):

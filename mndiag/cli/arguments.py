@@ -14,6 +14,7 @@ and which part is at fault.
 other commands:
   mndiag inventory HOSTS    what is there and what is wrong with it; moves no data
   mndiag stage HOSTS        install the workloads on hosts that have only a driver and Python
+  mndiag selftest           prove the GPU code on this machine, with one GPU or more
   mndiag report RUN_DIR     judge and render a stored run again"""
 _EXAMPLES = """\
 examples:
@@ -36,7 +37,8 @@ class Style(NamedTuple):
 class _Parser(argparse.ArgumentParser):
     def __init__(self, prog: str, description: str = "", epilog: str = "", add_help: bool = True) -> None:
         formatter = argparse.RawDescriptionHelpFormatter
-        usage = "%(prog)s RUN_DIR [options]" if prog.endswith("report") else "%(prog)s HOSTS [options]"
+        operand = {"mndiag report": "RUN_DIR ", "mndiag selftest": ""}.get(prog, "HOSTS ")
+        usage = f"%(prog)s {operand}[options]"
         super().__init__(
             prog, usage, description, epilog, formatter_class=formatter, allow_abbrev=False, add_help=add_help
         )
@@ -103,6 +105,7 @@ def _add_work(parser: _Parser) -> None:
         default=[],
         help="as 'mnnvbandwidth.bufferSize=64;mnnvbandwidth.testSamples=5'",
     )
+    group.add_argument("--list-testcases", action="store_true", help="describe the testcases, and exit")
     group.add_argument("--gpuPairs", metavar="all", help="test every pair of GPUs, in both directions")
     group.add_argument(
         "--schedule",
@@ -170,7 +173,20 @@ def _stage_parser() -> _Parser:
     return parser
 
 
-_COMMANDS = {"report": _report_parser, "inventory": _inventory_parser, "stage": _stage_parser}
+def _selftest_parser() -> _Parser:
+    parser = _Parser("mndiag selftest", "Prove the GPU code on one GPU of this machine, of any SKU. It tests no link.")
+    parser.add_argument("--gpu", metavar="INDEX_OR_UUID", help="which GPU (default: the first usable one)")
+    parser.add_argument("--size", metavar="MIB", default="512", help="the buffers' size (default: 512)")
+    _add_output(parser)
+    return parser
+
+
+_COMMANDS = {
+    "report": _report_parser,
+    "selftest": _selftest_parser,
+    "inventory": _inventory_parser,
+    "stage": _stage_parser,
+}
 
 
 def output_style(words: list[str]) -> Style:

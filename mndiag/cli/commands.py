@@ -23,6 +23,7 @@ from mndiag.reports.json_report import render_json
 from mndiag.reports.text import as_text, printable, render_finding, render_request, render_text
 from mndiag.result.judge import judge, without_run
 from mndiag_workloads.messages import Simulation
+from mndiag_workloads.testcases import TESTCASES
 
 
 def _contact_hosts(options: Namespace, valid: Validated, history: History, folder: RunFolder, signals: Signals) -> None:
@@ -40,7 +41,21 @@ def _contact_hosts(options: Namespace, valid: Validated, history: History, folde
         Run(history, folder, access, signals, progress).carry_out()
 
 
+def _list_testcases(style: Style) -> int:
+    described = {name: f"{testcase.description}." for name, testcase in TESTCASES.items()}
+    result = msgspec.structs.replace(without_run([], simulated=False), testcases=described)
+    return show(result, "".join(f"{name}\n    {description}\n" for name, description in described.items()), style)
+
+
+def selftest(options: Namespace, style: Style) -> int:
+    from mndiag.cli.selftest import run_selftest
+
+    return show(*run_selftest(options.gpu, options.size), style)
+
+
 def run(options: Namespace, style: Style) -> int:
+    if options.list_testcases:
+        return _list_testcases(style)
     valid = validate(options)
     if options.dry_run:
         result = without_run(valid.notes, style.simulated, valid.request)
@@ -106,5 +121,6 @@ COMMANDS: dict[str, Callable[[Namespace, Style], int]] = {
     "run": run,
     "inventory": run,
     "report": report,
+    "selftest": selftest,
     "stage": stage,
 }

@@ -12,6 +12,8 @@ from mndiag.request.records import Baseline, Request
 from mndiag.result.judge import judge
 from mndiag.result.speed import Speed
 from mndiag.result.transfers import Tally
+from mndiag_workloads.messages import WAIVED
+from mndiag_workloads.testcases import TESTCASES
 
 
 class Retest(NamedTuple):
@@ -19,6 +21,7 @@ class Retest(NamedTuple):
     # None if that run never got as far as a plan, so that everything is left.
     pairs: tuple[Pair, ...] | None
     gpus: tuple[str, ...]
+    earlier_gpus: tuple[str, ...]
 
 
 def _read(option: str, run_dir: str, simulated: bool) -> History:
@@ -31,22 +34,27 @@ def _read(option: str, run_dir: str, simulated: bool) -> History:
 
 def read_retest(run_dir: str, simulated: bool) -> Retest:
     history = _read("--retest", run_dir, simulated)
+    earlier_gpus = tuple(history.inventory().gpus)
     if not history.planned:
-        return Retest(history.request, None, ())
+        return Retest(history.request, None, (), earlier_gpus)
     evidence = Evidence(history)
     statuses = Tally(evidence, Speed(evidence), given_up(evidence)).pair_statuses
-    pairs = {pair for pair, status in statuses.items() if status != "Pass"}
-    pairs |= {history.pair_of(attempt.copy) for attempt in evidence.attempts if attempt.failure}
+    pairs = {pair for pair, status in statuses.items() if status not in ("Pass", "Skip")}
+    pairs |= {
+        history.pair_of(attempt.copy)
+        for attempt in evidence.attempts
+        if attempt.failure and attempt.failure.error != WAIVED
+    }
     result = judge(history, run_dir)
     # A failure that no pair carries, such as a GPU off the bus, calls for all pairs of what it names.
     covered = {gpu for pair in pairs for gpu in pair}
     named = {place for each in result.findings if each.severity == "error" for place in each.where}
     gpus = sorted(named.intersection(gpu.id for gpu in result.gpus) - covered)
     if not pairs and not gpus and result.status != "Pass":
-        return Retest(history.request, None, ())
+        return Retest(history.request, None, (), earlier_gpus)
     if history.request.parameters.all_pairs:
         pairs |= {(second, first) for first, second in pairs}
-    return Retest(history.request, tuple(sorted(pairs)), tuple(gpus))
+    return Retest(history.request, tuple(sorted(pairs)), tuple(gpus), earlier_gpus)
 
 
 def read_baseline(run_dir: str, simulated: bool, parameters: Parameters) -> Baseline:
@@ -58,7 +66,7 @@ def read_baseline(run_dir: str, simulated: bool, parameters: Parameters) -> Base
             "rates are compared only at one size.",
         )
     speed = Speed(Evidence(history))
-    if missing := [name for name in parameters.testcases if name not in speed.healthy]:
+    if missing := [name for name in parameters.testcases if TESTCASES[name].is_judged and name not in speed.healthy]:
         raise Refusal("bad-parameter", f"The baseline {quoted(run_dir)} has no rates for {', '.join(missing)}.")
     uuids = {name: gpu.report.uuid for name, gpu in history.inventory().gpus.items() if gpu.report.uuid}
     return speed.as_baseline(run_dir, uuids)

@@ -15,6 +15,7 @@ from mndiag.request.names import listed
 from mndiag.request.parameters import RUN_NAME, parse_parameters
 from mndiag.request.records import SMALLEST_JUDGED_MIB, Request
 from mndiag.request.scenario import Rehearsal, load_scenario
+from mndiag_workloads.testcases import TESTCASES
 
 
 class Validated(NamedTuple):
@@ -153,16 +154,21 @@ def validate(options: Namespace) -> Validated:
         _number("--max-deviation", options.max_deviation, 100),
     )
     baseline_dir = options.baseline
-    if earlier and floor is None and deviation is None and baseline_dir is None:
+    if earlier:
         # What failed as too slow must be held to the same limits.
-        floor, deviation = earlier.min_gb_per_s, earlier.max_deviation_percent
-        baseline_dir = earlier.baseline.run_dir if earlier.baseline else None
+        floor, deviation = floor or earlier.min_gb_per_s, deviation or earlier.max_deviation_percent
+        baseline_dir = baseline_dir or (earlier.baseline.run_dir if earlier.baseline else None)
     if (floor or deviation or baseline_dir is not None) and parameters.size_mib < SMALLEST_JUDGED_MIB:
         raise Refusal(
             "bad-parameter",
             f"A limit on speed would judge nothing: copies of {parameters.size_mib} MiB are too small to measure it. "
             f"Set {RUN_NAME}.bufferSize to {SMALLEST_JUDGED_MIB} or more.",
         )
+    if (floor or deviation or baseline_dir is not None) and not any(
+        TESTCASES[name].is_judged for name in parameters.testcases
+    ):
+        message = "A limit on speed would judge nothing: only the four one-way memcpy testcases are held to one."
+        raise Refusal("bad-parameter", message)
     seed, expect_gpus = _whole("--seed", options.seed), _whole("--expect-gpus", options.expect_gpus)
     request = Request(
         hosts=names,
@@ -177,6 +183,7 @@ def validate(options: Namespace) -> Validated:
         focus=_places("--focus", options.focus, names),
         retest=retest.pairs if retest else None,
         retest_gpus=retest.gpus if retest else (),
+        earlier_gpus=retest.earlier_gpus if retest else (),
         min_gb_per_s=floor,
         max_deviation_percent=deviation,
         baseline=None if baseline_dir is None else read_baseline(baseline_dir, simulated, parameters),

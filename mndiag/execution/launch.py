@@ -12,7 +12,7 @@ from mndiag.findings import finding
 from mndiag.hosts.networks import choose_networks
 from mndiag.journal.entries import Landed, Launched
 from mndiag.journal.evidence import ends_launch
-from mndiag.plan.schedule import Launch, assign
+from mndiag.plan.schedule import Launch, assign, load
 from mndiag.request.names import fold, host_of, listed
 from mndiag_workloads import messages as m
 from mndiag_workloads.wire import Record
@@ -42,6 +42,16 @@ class Flight:
         self._site = site
         self._progress = progress
         self._inventory = bridge.history.inventory()
+        request = bridge.history.request
+        self._work = m.Work(
+            len(bridge.history.launches) + 1,
+            secrets.randbits(63),
+            request.size_bytes,
+            request.parameters.samples,
+            self._inventory.handles,
+            request.patience_s,
+            request.expected_s,
+        )
         gpus = sorted(self._inventory.active, key=lambda gpu: gpu.host != site.first_host)
         self._assignments = assign(launch, gpus)
         self._by_host: dict[str, list[m.Assignment]] = {}
@@ -50,7 +60,7 @@ class Flight:
         self._launcher = next(iter(self._by_host))
         # Labels, since host names need not resolve for mpirun and may be anything to it.
         self._hosts_by_label = {f"mndiag-host{number}": host for number, host in enumerate(self._by_host) if number}
-        self._awaited = {copy.id: copy for copy in launch.parallel + launch.serial}
+        self._awaited = {copy.id: copy for copy in launch.copies}
         self._ready: set[str] = set()
         self._finished: set[str] = set()
         self._stuck_gpus: list[str] = []
@@ -66,7 +76,7 @@ class Flight:
     def fly(self) -> bool:
         """Whether every rank finished."""
         if self._prepare():
-            self._bridge.record(Launched(tuple(copy.id for copy in self._launch.serial)))
+            self._bridge.record(Launched(self._launch.alone))
             self._bridge.fleet.send(self._launcher, self._mpirun_order())
             self._watch()
             self._end()
@@ -78,11 +88,7 @@ class Flight:
 
     def _prepare(self) -> bool:
         bridge, request = self._bridge, self._bridge.history.request
-        number = len(bridge.history.launches) + 1
-        work = m.Work(
-            number, secrets.randbits(63), request.size_bytes, request.parameters.samples, self._inventory.handles,
-            request.patience_s,
-        )  # fmt: skip
+        work = self._work
         sockets = self._site.local_sockets
         rack_folder = str(PurePath(sockets[self._site.first_host]).parent) if sockets else None
         remaining_s, watch = bridge.deadline_at - time.monotonic(), not request.parameters.all_pairs
@@ -91,7 +97,7 @@ class Flight:
         silent = bridge.gather(self._by_host, lambda _, report: isinstance(report, m.Prepared), _ANSWER_LIMIT_S, 0)
         for host in [] if bridge.halted else silent:
             bridge.expel(host, "its agent did not accept the launch")
-        bridge.log("stdout", f"Launch {number}: {len(self._assignments)} ranks on {fold(self._by_host)}\n")
+        bridge.log("stdout", f"Launch {work.launch}: {len(self._assignments)} ranks on {fold(self._by_host)}\n")
         return not bridge.halted
 
     def _mpirun_order(self) -> m.StartMpirun:
@@ -112,7 +118,9 @@ class Flight:
     def _watch(self) -> None:
         started_at = self._moved_at = time.monotonic()
         # Longer than any rank's own allowance, so that a stuck rank is named rather than the job.
-        stall_limit_s = self._bridge.history.request.patience_s + m.RELEASE_ALLOWANCE_S + 5
+        stall_limit_s = (
+            self._work.patience_for(max(map(load, self._launch.serial), default=1)) + m.RELEASE_ALLOWANCE_S + 5
+        )
         while not self._bridge.halted and (now := time.monotonic()) < self._end_at:
             if not self._all(self._ready):
                 if now - started_at > m.START_UP_ALLOWANCE_S:
@@ -215,10 +223,11 @@ class Flight:
     def _outcome(self, outcome: m.Outcome) -> None:
         copy = self._awaited.pop(outcome.copy)
         self._bridge.record(outcome)
-        self._progress.count(failed=outcome.failure is not None)
+        self._progress.count(failed=outcome.failure is not None and outcome.failure.error != m.WAIVED)
         what = f"{copy.testcase} {copy.source} -> {copy.destination}, executed by {copy.executor}"
         if outcome.failure is None:
-            self._bridge.log("stdout", f"{what}: {outcome.gb_per_s:.2f} GB/s\n")
+            figure = f"{outcome.gb_per_s:.2f} GB/s" if outcome.gb_per_s else f"{outcome.latency_ns:.0f} ns"
+            self._bridge.log("stdout", f"{what}: {figure}\n")
         else:
             self._bridge.log("stderr", f"{what}: {outcome.failure}\n")
 

@@ -17,7 +17,7 @@ from mndiag.journal.entries import Planned, Surveyed
 from mndiag.journal.evidence import Evidence
 from mndiag.journal.folder import RunFolder
 from mndiag.journal.history import History
-from mndiag.plan.pairs import plan_copies
+from mndiag.plan.pairs import plan_copies, reference_copies
 from mndiag.plan.recovery import is_stuck, next_launch, pending
 from mndiag.request.names import fold, listed
 from mndiag.result.confirmation import confirmations
@@ -104,15 +104,12 @@ class Run:
         if not (copies := plan_copies(history.inventory())):
             return
         bridge.record(Planned(copies))
+        if references := reference_copies(history.inventory(), copies):
+            bridge.record(Planned(references))
         bridge.deadline_at = time.monotonic() + self._request.deadline_s
-        if self._launch_pending():
-            while (wanted := confirmations(Evidence(history))) and not bridge.halted:
-                bridge.record(wanted)
-                self._launch_pending()
-            if bridge.overdue and (wanted or pending(Evidence(history))):
-                message = f"The deadline of {self._request.deadline_s} s passed while suspects were being confirmed."
-                bridge.note(finding("confirmation-cut-short", message))
-        elif bridge.overdue:
+        while (finished := self._launch_pending()) and (wanted := confirmations(Evidence(history))):
+            bridge.record(wanted)
+        if not finished and bridge.overdue:
             bridge.note(finding("deadline", f"The deadline of {self._request.deadline_s} s passed with work left."))
         self._progress.phase = "reading counters"
         for host in self._fleet.hosts:

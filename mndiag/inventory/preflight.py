@@ -8,8 +8,8 @@ from mndiag.inventory.grouping import differing, grouped, hosts_of, ids, odd_one
 from mndiag.inventory.records import Gpu, Inventory
 from mndiag.inventory.skus import ELIGIBLE, sku_name
 from mndiag.inventory.software import check_software
-from mndiag.request.names import fold, listed
-from mndiag_workloads.testcases import BUFFERS_PER_GPU, MIB
+from mndiag.request.names import fold, host_of, listed
+from mndiag_workloads.testcases import MIB, buffers_per_gpu
 
 # For the context, the kernels and rounding to the allocation granule.
 _HEADROOM_MIB = 1024
@@ -77,7 +77,8 @@ def _settings(inventory: Inventory) -> Iterator[Finding]:
 
 def _buffers(inventory: Inventory) -> Iterator[Finding]:
     size_mib = inventory.request.parameters.size_mib
-    needed_mib = size_mib * BUFFERS_PER_GPU + _HEADROOM_MIB
+    buffers = buffers_per_gpu(inventory.request.parameters.testcases, len(inventory.active))
+    needed_mib = size_mib * buffers + _HEADROOM_MIB
     # A busy GPU is reported as busy; what its user leaves free says nothing about the buffer.
     free_mib = {
         gpu.id: gpu.report.free_bytes // MIB
@@ -86,10 +87,10 @@ def _buffers(inventory: Inventory) -> Iterator[Finding]:
     }
     if short := [name for name, free in free_mib.items() if free < needed_mib]:
         least = min(short, key=free_mib.__getitem__)
-        most_mib = max(free_mib[least] - _HEADROOM_MIB, 0) // BUFFERS_PER_GPU
+        most_mib = max(free_mib[least] - _HEADROOM_MIB, 0) // buffers
         yield finding(
             "buffer-too-large",
-            f"bufferSize={size_mib} needs {needed_mib} MiB on each GPU, for two buffers and a context, "
+            f"bufferSize={size_mib} needs {needed_mib} MiB on each GPU, for {buffers} buffers and a context, "
             f"but {least} has {free_mib[least]} MiB free. At most bufferSize={most_mib} fits.",
             short,
         )
@@ -106,6 +107,9 @@ def _selection(inventory: Inventory) -> Iterator[Finding]:
                 yield finding("unknown-gpu", f"{option} {quoted(name)} names no host or GPU of this run.{hint}")
     if left_out := [name for name, gpu in inventory.gpus.items() if gpu.is_named_by(request.exclude)]:
         yield finding("gpu-excluded", f"Left out by --exclude, and not tested: {listed(left_out)}.", left_out)
+    gone = [name for name in request.earlier_gpus if name not in inventory.gpus and host_of(name) in request.hosts]
+    if gone:
+        yield finding("gpu-missing", f"In the run that is being retested, but not there now: {listed(gone)}.", gone)
     found = sum(gpu.report.lost is None for gpu in inventory.gpus.values())
     if request.expect_gpus not in (None, found):
         yield finding(

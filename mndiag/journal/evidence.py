@@ -8,7 +8,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from mndiag.journal.history import History, LaunchHistory
-from mndiag_workloads.messages import CRASH, HANG, Failure
+from mndiag_workloads.messages import CRASH, HANG, WAIVED, Failure
 from mndiag_workloads.testcases import Copy
 
 # Errors that speak of the host's software or configuration, not of its hardware.
@@ -18,7 +18,7 @@ _SET_UP_ERRORS = frozenset(
         f"CUDA_ERROR_{name}"
         for name in (
             "NOT_PERMITTED", "OUT_OF_MEMORY", "NO_DEVICE", "DEVICE_UNAVAILABLE", "SYSTEM_NOT_READY",
-            "FABRIC_NOT_READY", "SYSTEM_DRIVER_MISMATCH", "STUB_LIBRARY", "OPERATING_SYSTEM",
+            "FABRIC_NOT_READY", "SYSTEM_DRIVER_MISMATCH", "STUB_LIBRARY", "OPERATING_SYSTEM", "ILLEGAL_STATE",
         )
     }
 )  # fmt: skip
@@ -41,6 +41,7 @@ class Attempt(NamedTuple):
     gb_per_s: float | None
     failure: Failure | None = None
     doubtful: bool = False
+    latency_ns: float | None = None
 
 
 class Evidence:
@@ -76,7 +77,15 @@ class Evidence:
 
         for outcome in launch.outcomes:
             if outcome.copy not in failures:
-                self._add(Attempt(copies[outcome.copy], number, outcome.copy in launch.alone, outcome.gb_per_s))
+                self._add(
+                    Attempt(
+                        copies[outcome.copy],
+                        number,
+                        outcome.copy in launch.alone,
+                        outcome.gb_per_s,
+                        latency_ns=outcome.latency_ns,
+                    )
+                )
         for copy_id, failure in failures.items():
             copy, alone = copies[copy_id], copy_id in launch.alone
             if failure.error == CRASH:
@@ -84,7 +93,9 @@ class Evidence:
                 first = first_dead is not None and first_dead.copy == copy_id
                 doubtful = not (alone and first and not self._crashed.isdisjoint(copy.ends))
             else:
-                doubtful = failure.sticky and (bool(bystanders) or (not alone and len(struck) > 1))
+                doubtful = failure.sticky and (
+                    bool(bystanders) or (not alone and (len(struck) > 1 or copy.engine == "multicast"))
+                )
             doubtful = doubtful and not (alone and copy_id in self._doubted)
             self._add(Attempt(copy, number, alone, None, failure, doubtful))
         if first_dead is not None and first_dead.copy is not None:
@@ -109,7 +120,7 @@ class Evidence:
 
     def failures(self) -> list[Attempt]:
         """Beyond doubt."""
-        return [attempt for attempt in self.settled.values() if attempt.failure is not None]
+        return [attempt for attempt in self.settled.values() if attempt.failure and attempt.failure.error != WAIVED]
 
     def passes(self) -> list[Attempt]:
         return [attempt for attempt in self.settled.values() if attempt.failure is None]

@@ -2,13 +2,17 @@
 
 import itertools
 import random
+from collections import Counter
+from collections.abc import Iterator
 
 from mndiag.inventory.records import Inventory
 from mndiag.journal.history import Pair
 from mndiag.request.names import host_of
-from mndiag_workloads.testcases import TESTCASES, Copy
+from mndiag.request.records import Request
+from mndiag_workloads.testcases import TESTCASES, Copy, Testcase
 
 _LARGEST_FULL_MATRIX = 16
+_REFERENCE_GPUS = 8
 
 
 def _ring(gpus: list[str], dice: random.Random) -> list[str]:
@@ -35,20 +39,23 @@ def sample_pairs(gpus: list[str], count: int, seed: int) -> list[Pair]:
     return list(itertools.islice(pairs, count))
 
 
-def _directed_pairs(inventory: Inventory) -> list[Pair]:
+def _wanted_pairs(inventory: Inventory) -> list[Pair]:
     """Executor and peer, with the two directions of a pair next to each other."""
     request, gpus = inventory.request, [gpu.id for gpu in inventory.active]
     pairs = [pair for a, b in itertools.combinations(gpus, 2) for pair in ((a, b), (b, a))]
-    target = request.parameters.target_pairs
     if request.retest is not None:
-        again = set(request.retest)
+        again, whole = set(request.retest), {*request.retest_gpus, *set(gpus).difference(request.earlier_gpus)}
         if request.parameters.all_pairs:
             again |= {(b, a) for a, b in again}
-        pairs = [pair for pair in pairs if pair in again or not set(pair).isdisjoint(request.retest_gpus)]
+        pairs = [pair for pair in pairs if pair in again or not whole.isdisjoint(pair)]
     if request.focus:
         focus = {gpu.id for gpu in inventory.active if gpu.is_named_by(request.focus)}
         pairs = [pair for pair in pairs if not focus.isdisjoint(pair)]
-    narrowed = bool(request.focus) or request.retest is not None
+    return pairs
+
+
+def _sampled(pairs: list[Pair], gpus: list[str], request: Request) -> list[Pair]:
+    target, narrowed = request.parameters.target_pairs, request.is_narrowed
     if target is None:
         everything = request.parameters.all_pairs or narrowed or len(gpus) <= _LARGEST_FULL_MATRIX
         target = -1 if everything else len(gpus)
@@ -60,7 +67,42 @@ def _directed_pairs(inventory: Inventory) -> list[Pair]:
     return [pair for pair in pairs if pair in chosen]
 
 
-def plan_copies(inventory: Inventory) -> tuple[Copy, ...]:
+def _steps(inventory: Inventory) -> Iterator[tuple[Testcase, list[Pair]]]:
+    """Pair by pair, so that a pair which fails is soon done with; then the collectives, which are never sampled."""
+    gpus, wanted = [gpu.id for gpu in inventory.active], _wanted_pairs(inventory)
     testcases = [TESTCASES[name] for name in inventory.request.parameters.testcases]
-    cells = itertools.product(_directed_pairs(inventory), testcases)
-    return tuple(testcase.copy(number, *pair) for number, (pair, testcase) in enumerate(cells))
+    seen: set[Pair] = set()
+    for pair in _sampled(wanted, gpus, inventory.request):
+        for testcase in testcases:
+            if testcase.shape == "pair":
+                yield testcase, [pair]
+            elif testcase.shape == "bidirectional" and pair[::-1] not in seen:
+                yield testcase, [pair, pair[::-1]]
+        seen.add(pair)
+    allowed = set(wanted)
+    for testcase in testcases:
+        for step in testcase.collective_steps(gpus):
+            yield testcase, [pair for pair in step if pair in allowed]
+
+
+def plan_copies(inventory: Inventory) -> tuple[Copy, ...]:
+    copies: list[Copy] = []
+    for testcase, pairs in _steps(inventory):
+        first = len(copies)
+        copies += (testcase.copy(number, *pair, step=first) for number, pair in enumerate(pairs, first))
+    return tuple(copies)
+
+
+def reference_copies(inventory: Inventory, planned: tuple[Copy, ...]) -> tuple[Copy, ...]:
+    """All pairs of a narrowed run may share the slow GPU, so a few other pairs show what is healthy."""
+    request = inventory.request
+    if not (request.is_narrowed and request.measures_speed):
+        return ()
+    uses, taken = Counter(gpu for copy in planned for gpu in copy.ends), {copy.ends for copy in planned}
+    ring = _ring([gpu.id for gpu in inventory.active], random.Random(request.seed))
+    least_used = sorted(ring, key=uses.__getitem__)[:_REFERENCE_GPUS]
+    pairs = [pair for pair in itertools.pairwise(least_used) if pair not in taken]
+    cells = itertools.product(
+        pairs, (TESTCASES[name] for name in request.parameters.testcases if TESTCASES[name].is_judged)
+    )
+    return tuple(testcase.copy(number, *pair) for number, (pair, testcase) in enumerate(cells, len(planned)))

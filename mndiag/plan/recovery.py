@@ -9,8 +9,8 @@ from collections import Counter, defaultdict
 
 from mndiag.journal.evidence import Attempt, Evidence, ends_launch
 from mndiag.journal.history import unordered
-from mndiag.plan.schedule import Launch, in_rounds
-from mndiag_workloads.testcases import Copy
+from mndiag.plan.schedule import Launch, as_steps, in_rounds
+from mndiag_workloads.testcases import TESTCASES, Copy
 
 PARTNERS_TO_GIVE_UP = 3
 _MISHAPS_TO_GIVE_UP = 2
@@ -125,11 +125,19 @@ def next_launch(evidence: Evidence) -> Launch | None:
     risky = again + [copy for gpu, theirs in worst.items() for copy in _rationed(gpu, theirs, evidence)]
     probing = frozenset(copy.id for copy in risky)
 
-    schedule = history.request.schedule
-    if schedule == "rounds":
-        return Launch(in_rounds(clear, [gpu.id for gpu in history.inventory().active]), (*near, *risky), probing)
-    serial = clear + near + risky
-    if schedule == "isolated":
-        pair = history.pair_of(serial[0])
-        serial = [copy for copy in serial if history.pair_of(copy) == pair]
+    # Copies that touch a suspect leave their steps and run one by one. One bad receiver fails a whole
+    # multicast, so no other is tried until that has been sorted out.
+    if any(attempt.copy.engine == "multicast" for attempt in doubts) and (near or risky):
+        clear = [copy for copy in clear if copy.engine != "multicast"]
+    steps, singles = as_steps(clear), [(copy,) for copy in near + risky]
+    if history.request.schedule == "rounds":
+        pairwise = [step for step in steps if TESTCASES[step[0].testcase].is_pairwise]
+        collective = [step for step in steps if not TESTCASES[step[0].testcase].is_pairwise]
+        return Launch(
+            in_rounds(pairwise, [gpu.id for gpu in history.inventory().active]), (*collective, *singles), probing
+        )
+    serial = steps + singles
+    if history.request.schedule == "isolated":
+        pairs = set(map(history.pair_of, serial[0]))
+        serial = [step for step in serial if set(map(history.pair_of, step)) == pairs]
     return Launch((), tuple(serial), probing)

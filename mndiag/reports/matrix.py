@@ -5,24 +5,38 @@ import string
 from collections.abc import Iterator
 
 from mndiag.findings import counted
+from mndiag.inventory.grouping import grouped
 from mndiag.request.names import host_of
 from mndiag.result.records import Result, Transfer
 from mndiag.result.speed import DEFAULT_DEVIATION_PERCENT
+from mndiag_workloads.testcases import LATENCY, TESTCASES, Testcase
 
 WIDTH = 80
 _MOST_GPUS_UNFOLDED = 16
 _MOST_HOSTS_IN_GRID = 18
 
 
-def _cell(transfers: list[Transfer], slow_below: float, decimals: int) -> str:
+def _figures(transfers: list[Transfer]) -> list[float]:
+    return [figure for each in transfers if (figure := each.gb_per_s or each.latency_ns)]
+
+
+def _cell(transfers: list[Transfer], slow_below: float, roomy: bool) -> str:
     """The worst of them."""
-    rates = [each.gb_per_s for each in transfers if each.gb_per_s is not None]
-    failed = [each for each in transfers if each.status == "Fail"]
+    figures, failed = _figures(transfers), [each for each in transfers if each.status == "Fail"]
     if any(each.gb_per_s is None for each in failed):
-        return "FAIL " if decimals else "X "
-    if not rates:
-        return "? "
-    return f"{min(rates):.{decimals}f}{'!' if failed else '*' if min(rates) < slow_below else ' '}"
+        return "FAIL " if roomy else "X "
+    if not figures:
+        return "ok " if all(each.status == "Pass" for each in transfers) else "? "
+    if transfers[0].testcase == LATENCY.name:
+        return f"{max(figures):.0f} "
+    return f"{min(figures):.{int(roomy)}f}{'!' if failed else '*' if min(figures) < slow_below else ' '}"
+
+
+def _spread(figures: list[float], noun: str, unit: str) -> list[str]:
+    if not figures:
+        return []
+    spread = f"lowest {min(figures):.1f}, median {statistics.median(figures):.1f}, highest {max(figures):.1f}"
+    return [f"{counted(len(figures), noun)} measured: {spread} {unit}"]
 
 
 def _grid(names: list[str], cells: dict[tuple[str, str], str]) -> Iterator[str]:
@@ -41,30 +55,42 @@ def _grid(names: list[str], cells: dict[tuple[str, str], str]) -> Iterator[str]:
             yield f"{label:<{margin}} " + "".join(cells.get((row, column), ". ").rjust(width) for _, column in columns)
 
 
-def _matrix(result: Result, testcase: str, transfers: list[Transfer]) -> Iterator[str]:
+def _matrix(result: Result, testcase: Testcase, transfers: list[Transfer]) -> Iterator[str]:
     paired = {gpu for each in transfers for gpu in (each.source, each.destination)}
     gpus = [gpu.id for gpu in result.gpus if gpu.id in paired]
     folded = len(gpus) > _MOST_GPUS_UNFOLDED
     name_of = host_of if folded else str
     names = list(dict.fromkeys(map(name_of, gpus)))
-    groups: dict[tuple[str, str], list[Transfer]] = {}
-    for each in transfers:
-        groups.setdefault((name_of(each.executor), name_of(each.peer)), []).append(each)
-    writes = transfers[0].executor == transfers[0].source
+    cells = grouped(transfers, lambda each: (name_of(each.executor), name_of(each.peer)))
+    writes, unit = testcase.direction == "write", "ns" if testcase == LATENCY else "GB/s"
     direction = "row writes to column (row -> column)" if writes else "row reads from column (column -> row)"
-    yield f"{testcase}{' (SIMULATED)' * result.simulated}"
-    yield f"GB/s; {direction}{'; the worst between two hosts' * folded}"
-    slow_below = result.healthy_gb_per_s.get(testcase, 0) * (1 - DEFAULT_DEVIATION_PERCENT / 100)
+    yield f"{unit}; {direction}{'; the worst between two hosts' * folded}"
+    slow_below = result.healthy_gb_per_s.get(testcase.name, 0) * (1 - DEFAULT_DEVIATION_PERCENT / 100)
     if len(names) <= _MOST_HOSTS_IN_GRID:
-        yield from _grid(names, {key: _cell(each, slow_below, int(len(names) <= 8)) for key, each in groups.items()})
-    if rates := [each.gb_per_s for each in transfers if each.gb_per_s is not None]:
-        spread = f"lowest {min(rates):.1f}, median {statistics.median(rates):.1f}, highest {max(rates):.1f}"
-        yield f"{counted(len(rates), 'cell')} measured: {spread} GB/s"
+        yield from _grid(names, {key: _cell(each, slow_below, len(names) <= 8) for key, each in cells.items()})
+    yield from _spread(_figures(transfers), "cell", unit)
+
+
+def _testcase(result: Result, testcase: Testcase, transfers: list[Transfer]) -> Iterator[str]:
+    yield f"{testcase.name}{' (SIMULATED)' * result.simulated}"
+    totals = [total for total in result.totals if total.testcase == testcase.name]
+    if all(each.status == "Skip" for each in transfers):
+        yield f"Waived: {transfers[0].reason}."
+        return
+    if testcase.shape in ("pair", "bidirectional", "bisect") or any(each.status != "Pass" for each in transfers):
+        yield from _matrix(result, testcase, transfers)
+    if testcase.shape in ("fan", "broadcast") and totals:
+        inward = (testcase.shape, testcase.direction) == ("fan", "write")
+        yield f"GB/s in all, {'into' if inward else 'out of'} each GPU:"
+        for host, own in grouped(totals, lambda total: host_of(total.where[0])).items():
+            yield f"{host}  " + "  ".join(f"{total.where[0][len(host) :]} {total.gb_per_s:.1f}" for total in own)
+    if len(totals) == 1:
+        yield f"Total: {totals[0].gb_per_s:.1f} GB/s"
+    else:
+        yield from _spread([total.gb_per_s for total in totals], "total", "GB/s")
 
 
 def render_matrices(result: Result) -> list[str]:
-    by_testcase: dict[str, list[Transfer]] = {}
-    for transfer in result.transfers:
-        by_testcase.setdefault(transfer.testcase, []).append(transfer)
-    lines = [line.rstrip() for each in by_testcase.items() for line in ("", *_matrix(result, *each))]
+    by_testcase = grouped(result.transfers, lambda each: TESTCASES[each.testcase])
+    lines = [line.rstrip() for each in by_testcase.items() for line in ("", *_testcase(result, *each))]
     return [*lines, "(* slow   ! beyond a limit   FAIL or X failed   ? not run   . not planned)"] if lines else []

@@ -104,6 +104,8 @@ def _ending(result: Result) -> Iterator[str]:
         and not dcgmi.is_all_pairs(result)
     ):
         yield f"These are not all pairs. Repeat this choice with --seed {result.request['seed']}."
+    if result.status == "Pass" and result.not_exercised:
+        yield from _paragraph("Not exercised: ", f"{'; '.join(result.not_exercised)}.")
     if result.culprits:
         yield from _paragraph("Found: ", listed(map(_title, result.culprits), 3))
     if result.run_dir:
@@ -131,7 +133,12 @@ def render_text(result: Result) -> str:
     lines += _diagnosis(result)
     if result.launches or result.complete:
         lines += ["", *render_table(result)]
-        if result.healthy_gb_per_s or not dcgmi.is_all_pairs(result):
+        if (
+            result.healthy_gb_per_s
+            or result.totals
+            or not dcgmi.is_all_pairs(result)
+            or any(each.latency_ns for each in result.transfers)
+        ):
             lines += render_matrices(result)
         lines += ["", *_ending(result)]
     elif result.run_dir:

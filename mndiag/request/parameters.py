@@ -111,7 +111,7 @@ def _select(name: str, value: str) -> tuple[str, ...]:
             raise Refusal(
                 "bad-parameter",
                 f"No testcase {problem} {quoted(token)}.{suggestion(token, TESTCASES)} "
-                f"The testcases are {', '.join(TESTCASES)}.",
+                "--list-testcases shows those accepted.",
             )
         selected += matches
     return tuple(dict.fromkeys(selected))

@@ -40,6 +40,8 @@ class Request(Record, frozen=True):
     retest: tuple[tuple[str, str], ...] | None = None
     # GPUs that the earlier run could not pair at all.
     retest_gpus: tuple[str, ...] = ()
+    # All that the earlier run had: one that has gone fails the retest, and a new one is paired with all.
+    earlier_gpus: tuple[str, ...] = ()
     min_gb_per_s: float | None = None
     max_deviation_percent: float | None = None
     baseline: Baseline | None = None
@@ -59,16 +61,24 @@ class Request(Record, frozen=True):
         return self.parameters.size_mib >= SMALLEST_JUDGED_MIB
 
     @property
+    def is_narrowed(self) -> bool:
+        return bool(self.focus) or self.retest is not None
+
+    @property
     def deadline_s(self) -> int:
         """For all launches together."""
         return self.parameters.time_to_run_s + (0 if self.parameters.all_pairs else START_UP_ALLOWANCE_S)
 
     @property
-    def patience_s(self) -> float:
-        """How long one sample may take before it counts as hung."""
+    def expected_s(self) -> float:
+        """For one sample of one copy, on a slow link."""
         moved_bytes = self.size_bytes * (TIMED_COPIES + WARM_UP_COPIES)
-        expected_s = moved_bytes / _SLOWEST_EXPECTED_BYTES_PER_S + self.simulated_transfer_s
-        return expected_s + (self.step_timeout_s or 10 + 20 * expected_s)
+        return moved_bytes / _SLOWEST_EXPECTED_BYTES_PER_S + self.simulated_transfer_s
+
+    @property
+    def patience_s(self) -> float:
+        """How long such a sample may take before it counts as hung."""
+        return self.expected_s + (self.step_timeout_s or 10 + 20 * self.expected_s)
 
     @property
     def reason_to_skip(self) -> str | None:

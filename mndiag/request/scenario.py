@@ -25,7 +25,9 @@ FAULT_KINDS: dict[str, tuple[Literal["gpu", "host"] | None, tuple[str, ...], tup
     "slow_fabric": (None, ("factor",), ()),
     **dict.fromkeys(("corrupt", "hang", "crash", "lost_gpu", "mig", "busy"), ("gpu", (), ())),
     **dict.fromkeys(("link_down", "noisy_link"), ("gpu", (), ("link",))),
-    **dict.fromkeys(("imex_down", "unreachable", "no_gpus", "no_imex_channel", "cuda_order"), ("host", (), ())),
+    **dict.fromkeys(
+        ("imex_down", "unreachable", "no_gpus", "no_imex_channel", "no_multicast", "cuda_order"), ("host", (), ())
+    ),
     **dict.fromkeys(("sku", "driver", "clique", "cluster"), ("host", ("value",), ())),
 }
 _VALUES = {

@@ -76,10 +76,20 @@ class _Inquiry:
             self._tried[partner].add(gpu)
             yield (testcase, gpu, partner) if executes else (testcase, partner, gpu)
 
-    def _wishes(self, gpu: str, doubt: Explanation, wave: int) -> list[Wish]:
+    def _suspects(self, doubt: Explanation) -> dict[str, str]:
+        """The GPUs to try, each with the one whose part in the failures it is to play."""
+        suspects = {gpu: gpu for copy in doubt.copies for gpu in copy.ends}
+        if doubt.kind == "gpu":
+            accused = doubt.where[0]
+            suspects = {gpu: gpu for gpu in suspects if gpu == accused or gpu not in self._proven}
+            if doubt.symptom == "import":
+                suspects |= {gpu: accused for gpu in self._gpus if host_of(gpu) == host_of(accused)}
+        return {gpu: model for gpu, model in suspects.items() if gpu not in self._out}
+
+    def _wishes(self, gpu: str, model: str, doubt: Explanation, wave: int) -> list[Wish]:
         # In the role that it failed in, and if there is a choice, one that spares its own rank.
         testcase, executes = min(
-            (role(copy, gpu) for copy in doubt.copies if gpu in copy.ends), key=lambda each: each[1]
+            (role(copy, model) for copy in doubt.copies if model in copy.ends), key=lambda each: each[1]
         )
         partners = self._partners(gpu, doubt)
         narrow = doubt.kind in ("gpu", "pair") and gpu in doubt.where
@@ -102,15 +112,12 @@ class _Inquiry:
         for doubt in self._explanations:
             if doubt.certain or not self._out.isdisjoint(doubt.where):
                 continue
-            ends = dict.fromkeys(gpu for copy in doubt.copies for gpu in copy.ends)
-            for gpu in ends:
-                if gpu in self._out or (doubt.kind == "gpu" and gpu not in doubt.where and gpu in self._proven):
-                    continue
+            for gpu, model in self._suspects(doubt).items():
                 wave = self._history.suspicions[doubt.symptom, gpu]
                 if (
                     wave < (1 if doubt.kind == "fabric" else _WAVES)
                     and (doubt.symptom, gpu) not in wanted
-                    and (wishes := self._wishes(gpu, doubt, wave))
+                    and (wishes := self._wishes(gpu, model, doubt, wave))
                 ):
                     wanted[doubt.symptom, gpu] = wishes
         return wanted

@@ -12,7 +12,7 @@ from mndiag_workloads.testcases import Copy
 def _symptom(failure: Failure) -> Symptom:
     if failure.error == MISMATCH:
         return "corruption"
-    return "import" if failure.step in ("export", "import", "map") and not failure.sticky else "error"
+    return "import" if failure.step in ("allocate", "export", "import", "map") and not failure.sticky else "error"
 
 
 def _shortfall(speed: Speed, copies: list[Copy]) -> Explanation:

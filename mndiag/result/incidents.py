@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from mndiag.findings import Finding, counted, finding
 from mndiag.journal.evidence import Evidence, is_set_up
-from mndiag.request.names import listed
+from mndiag.request.names import host_of, listed
 from mndiag.result.records import Culprit
 from mndiag_workloads.messages import CRASH, HANG, Failure
 
@@ -77,5 +77,11 @@ def unusable_gpus(evidence: Evidence, abandoned: dict[str, str]) -> Iterator[Cul
         mishaps = evidence.mishaps.get(gpu, [])
         if gpu in evidence.stuck_gpus or (mishaps and not is_set_up(mishaps[-1])):
             # A rank can hang or die through another GPU of its host, or through no GPU at all.
-            certain = len(mishaps) > 1 and all(each.error not in (HANG, CRASH) for each in mishaps)
+            sibling_works = any(
+                host_of(each) == host_of(gpu)
+                for attempt in evidence.passes()
+                for each in attempt.copy.ends
+                if each != gpu
+            )
+            certain = sibling_works and len(mishaps) > 1 and all(each.error not in (HANG, CRASH) for each in mishaps)
             yield Culprit("gpu", (gpu,), certain, finding("gpu-unusable", f"{gpu} was given up: {reason}.", [gpu]))

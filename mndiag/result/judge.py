@@ -12,7 +12,7 @@ from mndiag.inventory.records import Inventory
 from mndiag.journal.evidence import Evidence
 from mndiag.journal.history import History, cell
 from mndiag.plan.recovery import given_up
-from mndiag.request.names import listed
+from mndiag.request.names import host_of, listed
 from mndiag.request.records import Request
 from mndiag.result import culprits as blame
 from mndiag.result.diagnosis import diagnose
@@ -21,17 +21,20 @@ from mndiag.result.incidents import incident_findings, unusable_gpus
 from mndiag.result.records import Culprit, GpuResult, HostResult, Pairs, Result, Status, Verdict
 from mndiag.result.speed import Speed
 from mndiag.result.transfers import Tally
+from mndiag_workloads.testcases import TESTCASES
 
 _SEVERITIES = ("error", "warning", "note")
 
 
-def _verdict(findings: Sequence[Finding], pairs: Pairs, inventory_only: bool = False) -> tuple[Verdict, Exit, bool]:
+def _verdict(
+    findings: Sequence[Finding], pairs: Pairs, waived_pairs: int = 0, inventory_only: bool = False
+) -> tuple[Verdict, Exit, bool]:
     """The verdict, the exit status, and whether the run is complete."""
     forced, complete = statuses(findings), not halts(findings)
     verdict: Verdict
     if Exit.FAIL in forced or pairs.failed:
         verdict, status = "Fail", Exit.FAIL
-    elif not complete or pairs.untested:
+    elif not complete or pairs.untested > waived_pairs:
         verdict, status, complete = "Error", Exit.LAUNCH if complete else Exit.PASS, False
     elif pairs.passed or inventory_only:
         verdict, status = "Pass", Exit.PASS
@@ -83,6 +86,27 @@ def _coverage_findings(inventory: Inventory, tally: Tally, abandoned: dict[str, 
         yield finding("untested", f"No planned pair includes {listed(idle)}.", idle, "Test them with --gpuPairs all.")
 
 
+def _not_exercised(inventory: Inventory, tally: Tally) -> Iterator[str]:
+    """The paths that even a pass says nothing about."""
+    passed = [each for each in tally.transfers if each.status == "Pass"]
+    ran = [TESTCASES[name] for name in {each.testcase for each in passed}]
+    count = len(inventory.active)
+    if passed and (left := count * (count - 1) - len({(each.executor, each.peer) for each in passed})):
+        yield f"{left:,} of the {count * (count - 1):,} directed pairs"
+    paths = {
+        "links between hosts": any(host_of(each.source) != host_of(each.destination) for each in passed),
+        "copy engines": any(each.engine == "ce" for each in ran),
+        "kernel copies": any(each.engine == "sm" for each in ran),
+        "reads": any(each.direction == "read" for each in ran),
+        "writes": any(each.direction == "write" for each in ran),
+        "multicast": any(each.engine == "multicast" for each in ran),
+        "shared links": any(each.shape != "pair" for each in ran),
+        "latency": any(each.engine == "latency" for each in ran),
+        "judging speed": inventory.request.measures_speed and any(each.is_judged for each in ran),
+    }
+    yield from (path for path, exercised in paths.items() if not exercised)
+
+
 def _culprits(evidence: Evidence, speed: Speed, abandoned: dict[str, str]) -> tuple[list[Culprit], list[Finding]]:
     history, inventory = evidence.history, evidence.history.inventory()
     found = [blame.describe(each, evidence, speed) for each in diagnose(evidence, speed)]
@@ -113,7 +137,7 @@ def judge(history: History, run_dir: str | None) -> Result:
         reason = request.reason_to_skip or f"There is no pair to test among {counted(len(inventory.active), 'GPU')}."
         findings.append(finding("nothing-to-test", reason))
     findings += tally.findings()
-    verdict, status, complete = _verdict(findings, tally.pairs, request.inventory_only)
+    verdict, status, complete = _verdict(findings, tally.pairs, tally.waived_pairs, request.inventory_only)
 
     gpu_statuses: dict[str, Status] = dict.fromkeys(inventory.gpus, "Skip")
     gpu_statuses |= {gpu.id: "Skip" if verdict == "Skip" else "Not Run" for gpu in inventory.included}
@@ -149,7 +173,9 @@ def judge(history: History, run_dir: str | None) -> Result:
         pairs=tally.pairs,
         healthy_gb_per_s={testcase: round(rate, 2) for testcase, rate in speed.healthy.items()},
         transfers=tally.transfers,
+        totals=tally.totals,
         confirmations=tally.confirmations,
+        not_exercised=tuple(_not_exercised(inventory, tally)),
         findings=tuple(sorted(findings, key=lambda each: _SEVERITIES.index(each.severity))),
         culprits=tuple(culprits),
         drain=drain,

@@ -158,7 +158,13 @@ class _Search:
             needed = (
                 max(min(PARTNERS_TO_CONVICT, len(self._gpus) - len(picked)), 2) if solid else PARTNERS_TO_CONVICT + 1
             )
-            yield found._replace(certain=len(innocent) >= needed, intermittent=not solid)
+            certain = len(innocent) >= needed and (self._symptom != "import" or self._is_host_cleared(gpu))
+            yield found._replace(certain=certain, intermittent=not solid)
+
+    def _is_host_cleared(self, gpu: str) -> bool:
+        """IMEX serves a whole host, so failed imports convict one GPU only if its host can share memory."""
+        host = host_of(gpu)
+        return any(host in hosts and (hosts[0] != hosts[1] or len(self._sizes) == 1) for hosts in self._good_hosts)
 
     def _is_cleared(self, gpu: str, bad: list[Copy]) -> bool:
         roles = {role(copy, gpu) for copy in bad}

@@ -6,6 +6,7 @@ import msgspec
 
 from mndiag.findings import Finding
 from mndiag.result.localise import Kind
+from mndiag_workloads.selftest.check import Check
 
 SCHEMA = 1
 Verdict = Literal["Pass", "Fail", "Skip", "Error"]
@@ -51,10 +52,20 @@ class Transfer(Shown, frozen=True):
     step: str | None = None
     error: str | None = None
     reason: str | None = None
+    latency_ns: float | None = None
 
     @property
     def peer(self) -> str:
         return self.destination if self.executor == self.source else self.source
+
+
+class Total(Shown, frozen=True):
+    """The sum over the executors of a step whose copies all passed together. A multicast counts once."""
+
+    testcase: str
+    # The GPUs that all its copies share: a pair, a target, a source, or none.
+    where: tuple[str, ...]
+    gb_per_s: float
 
 
 class Pairs(Shown, frozen=True):
@@ -93,9 +104,14 @@ class Result(Shown, frozen=True, kw_only=True):
     pairs: Pairs = Pairs()
     healthy_gb_per_s: dict[str, float] = {}
     transfers: tuple[Transfer, ...] = ()
+    totals: tuple[Total, ...] = ()
     confirmations: tuple[Transfer, ...] = ()
+    not_exercised: tuple[str, ...] = ()
     findings: tuple[Finding, ...] = ()
     culprits: tuple[Culprit, ...] = ()
     # Ranges of the hosts that hold a certain culprit, and of those only under suspicion.
     drain: str = ""
     suspect_hosts: str = ""
+    # Only from --list-testcases, and from `mndiag selftest`.
+    testcases: dict[str, str] | None = None
+    selftest: tuple[Check, ...] | None = None

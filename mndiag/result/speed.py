@@ -5,11 +5,12 @@ import statistics
 from collections import defaultdict
 from typing import NamedTuple
 
+from mndiag.inventory.grouping import grouped
 from mndiag.inventory.skus import SKUS
 from mndiag.journal.evidence import Attempt, Evidence
 from mndiag.journal.history import Cell, cell
 from mndiag.request.records import Baseline
-from mndiag_workloads.testcases import Copy
+from mndiag_workloads.testcases import TESTCASES, Copy
 
 # Healthy cells differ by 0.3%, and one link of 18 is 5.6%.
 DEFAULT_DEVIATION_PERCENT = 3.0
@@ -36,16 +37,16 @@ class Speed:
             rate = attempt.gb_per_s or 0.0
             if rate > self.link_gb_per_s * _IMPOSSIBLE_FACTOR:
                 self.impossible.append(attempt)
-            elif request.measures_speed:
+            elif request.measures_speed and TESTCASES[attempt.copy.testcase].is_judged:
                 self.measurements.append(attempt)
                 self.best[cell(attempt.copy)] = max(rate, self.best.get(cell(attempt.copy), 0))
-        rates: dict[str, list[float]] = defaultdict(list)
-        for (testcase, _, _), rate in self.best.items():
-            rates[testcase].append(rate)
-        self.healthy = {
-            testcase: sorted(found)[math.ceil(len(found) * _HEALTHY_PERCENTILE) - 1]
-            for testcase, found in rates.items()
-        }
+        # A narrowed run's few reference cells must not be outnumbered by its planned ones.
+        planned = set(map(cell, evidence.history.planned)) if request.is_narrowed else set()
+        self.healthy: dict[str, float] = {}
+        for (testcase, _), cells in grouped(self.best, lambda each: (each[0], each in planned)).items():
+            rates = sorted(map(self.best.__getitem__, cells))
+            upper = rates[math.ceil(len(rates) * _HEALTHY_PERCENTILE) - 1]
+            self.healthy[testcase] = max(upper, self.healthy.get(testcase, 0))
 
     def outlier_gb_per_s(self, testcase: str) -> float:
         percent = min(DEFAULT_DEVIATION_PERCENT, self._request.max_deviation_percent or math.inf)

@@ -3,22 +3,39 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from mndiag.findings import Finding, finding
+from msgspec.structs import replace
+
+from mndiag.findings import Finding, counted, finding
+from mndiag.inventory.grouping import grouped
 from mndiag.journal.evidence import Attempt, Evidence, is_set_up
 from mndiag.journal.history import Pair, cell
-from mndiag.result.records import Pairs, Status, Transfer
+from mndiag.plan.schedule import Step, as_steps
+from mndiag.result.records import Pairs, Status, Total, Transfer
 from mndiag.result.speed import Speed
-from mndiag_workloads.testcases import Copy
+from mndiag_workloads.messages import WAIVED
+from mndiag_workloads.testcases import TESTCASES, Copy, short_name
+
+_WORST_FIRST: tuple[Status, ...] = ("Fail", "Not Run", "Pass", "Skip")
 
 
-def _transfer(copy: Copy, status: Status, rate: float | None = None, *why: str | None) -> Transfer:
+def _transfer(
+    copy: Copy,
+    status: Status,
+    rate: float | None = None,
+    step: str | None = None,
+    error: str | None = None,
+    reason: str | None = None,
+) -> Transfer:
     shown = None if rate is None else float(f"{rate:.6g}")
-    return Transfer(copy.testcase, copy.executor, copy.source, copy.destination, status, shown, *why)
+    return Transfer(copy.testcase, copy.executor, copy.source, copy.destination, status, shown, step, error, reason)
 
 
 def _attempted(attempt: Attempt) -> Transfer:
     if (failure := attempt.failure) is None:
-        return _transfer(attempt.copy, "Pass", attempt.gb_per_s)
+        latency_ns = attempt.latency_ns and round(attempt.latency_ns, 1)
+        return replace(_transfer(attempt.copy, "Pass", attempt.gb_per_s), latency_ns=latency_ns)
+    if failure.error == WAIVED:
+        return _transfer(attempt.copy, "Skip", reason=failure.detail)
     status: Status = "Not Run" if is_set_up(failure) else "Fail"
     return _transfer(attempt.copy, status, None, failure.step, failure.error, str(failure))
 
@@ -33,6 +50,9 @@ class Tally:
         self._failed_early = {
             history.pair_of(each.copy) for each in evidence.failures() if history.is_planned(each.copy)
         }
+        shared = as_steps(copy for copy in history.planned if TESTCASES[copy.testcase].shape != "pair")
+        self._whole_steps = {step[0].step: step for step in shared if self._ran_whole(step)}
+        self.totals = tuple(map(self._total, self._whole_steps.values()))
         self.transfers = tuple(map(self._final, history.planned))
         self.confirmations = tuple(
             _attempted(attempt)
@@ -45,9 +65,22 @@ class Tally:
         self.pair_statuses: dict[Pair, Status] = {}
         for pair, transfers in self._by_pair.items():
             found = {transfer.status for transfer in transfers}
-            self.pair_statuses[pair] = "Fail" if "Fail" in found else "Pass" if found == {"Pass"} else "Not Run"
+            self.pair_statuses[pair] = next(status for status in _WORST_FIRST if status in found)
         counts = Counter(self.pair_statuses.values())
-        self.pairs = Pairs(len(self.pair_statuses), counts["Pass"], counts["Fail"], counts["Not Run"])
+        self.pairs = Pairs(len(self.pair_statuses), counts["Pass"], counts["Fail"], counts["Not Run"] + counts["Skip"])
+        self.waived_pairs = counts["Skip"]
+
+    def _ran_whole(self, step: Step) -> bool:
+        """Else its copies had more of the links than the testcase means them to."""
+        attempts = [self._evidence.settled.get(copy.id) for copy in step]
+        passed = [each for each in attempts if each and not each.failure and not (each.alone and len(step) > 1)]
+        return len(passed) == len(step) and len({each.launch for each in passed}) == 1
+
+    def _total(self, step: Step) -> Total:
+        rates = {copy.executor: self._evidence.settled[copy.id].gb_per_s or 0 for copy in step}
+        shape = TESTCASES[step[0].testcase].shape
+        where = {"bidirectional": step[0].ends, "fan": (step[0].peer,), "broadcast": (step[0].source,)}.get(shape, ())
+        return Total(step[0].testcase, where, round(sum(rates.values()), 3))
 
     def _final(self, copy: Copy) -> Transfer:
         attempt = self._evidence.settled.get(copy.id)
@@ -58,12 +91,14 @@ class Tally:
                 reason = f"{gpu} was given up: {self._abandoned[gpu]}"
             else:
                 reason = "the run ended first"
-            return _transfer(copy, "Not Run", None, None, None, reason)
-        if attempt.failure is not None:
+            return _transfer(copy, "Not Run", reason=reason)
+        if attempt.gb_per_s is None:
             return _attempted(attempt)
         if copy.id in self._impossible:
             reason = f"{attempt.gb_per_s:.0f} GB/s is more than the links can carry"
             return _transfer(copy, "Fail", attempt.gb_per_s, "copy", "IMPOSSIBLE_RATE", reason)
+        if TESTCASES[copy.testcase].shape != "pair" and copy.step not in self._whole_steps:
+            return _transfer(copy, "Pass", reason="verified, but without the whole of its step beside it")
         rate = self._speed.best.get(cell(copy), attempt.gb_per_s)
         if self._speed.falls_short(copy):
             reason = f"{rate:.1f} GB/s is below {self._speed.limit(copy).reason}"
@@ -77,18 +112,23 @@ class Tally:
             for gpu in pair:
                 seen[gpu].add(status)
         return {
-            gpu: "Fail"
-            if "Fail" in found
-            else "Pass"
-            if found == {"Pass"} or (complete and "Pass" in found)
-            else "Not Run"
+            gpu: next(
+                each
+                for each in _WORST_FIRST
+                if each in found and not (each == "Not Run" and complete and "Pass" in found)
+            )
             for gpu, found in seen.items()
         }
 
     def findings(self) -> Iterator[Finding]:
+        waived = (each for each in self.transfers if each.status == "Skip")
+        for (testcase, reason), transfers in grouped(waived, lambda each: (each.testcase, each.reason)).items():
+            yield finding(
+                "waived", f"{counted(len(transfers), 'transfer')} of {short_name(testcase)} waived: {reason}."
+            )
         for pair, transfers in self._by_pair.items():
             if failed := next((each for each in transfers if each.status == "Fail"), None):
-                name = failed.testcase.removeprefix("multinode_device_to_device_")
+                name = short_name(failed.testcase)
                 yield finding(
                     "transfer-failed", f"{failed.reason}, in {name} from {failed.source} to {failed.destination}", pair
                 )

@@ -9,6 +9,8 @@ A host's settings, beyond those that `StandInHost.configure` writes by itself:
                                    drop_timed, drop_later, drop_after_warm_up
     fail.FUNCTION                  the error code that it returns
     skip_kernel.NAME               the kernel does nothing
+    cannot_join.GPU                the error code that cuMulticastAddDevice returns for it
+    multicast, cpus, latency_ns    per GPU or for all; cpus is a mask
     sample_ms                      real time that a sample takes
     imex_down.HOST, imex_channel, cuda_reversed, cuda_version, pid_offset, check_gate, attribute.N
 """
@@ -54,7 +56,13 @@ def build(folder, kernels=KERNELS):
     folder.mkdir(exist_ok=True)
     (folder / "kernels.c").write_text(_kernels_as_c(kernels))
     libraries = {
-        "libcuda.so.1": [HERE / "context.c", HERE / "memory.c", HERE / "streams.c", folder / "kernels.c"],
+        "libcuda.so.1": [
+            HERE / "context.c",
+            HERE / "memory.c",
+            HERE / "multicast.c",
+            HERE / "streams.c",
+            folder / "kernels.c",
+        ],
         "libnvidia-ml.so.1": [HERE / "nvml.c"],
     }
     warnings = ["-Wall", "-Wno-unused-function", "-Wno-unknown-pragmas"]

@@ -37,13 +37,16 @@ static const char *process_file(void) {
 
 // After a sticky error nothing can be freed; after a planted failure of a free, something is not.
 __attribute__((destructor)) static void check_for_leaks(void) {
-  const char *names[] = {"context", "module", "stream", "event", "handle", "reservation", "mapping", "allocation"};
+  const char *names[] = {"context", "module", "stream", "event", "handle", "reservation", "mapping", "allocation", "binding"};
+  FILE *file = busy_s > 0 ? fopen(host_file("busy_s"), "a") : NULL;
+  if (file) fprintf(file, "%f\n", busy_s), fclose(file);
   for (int kind = 0; kind < RESOURCES && !sticky_error && !NUMBER(0, "leaks_expected"); kind++)
     if (live[kind]) violation(0, "leaked at exit", names[kind]);
 }
 
 CUdevice context_device(void) { return primary.device; }
 bool is_device(CUdevice device) { return device >= 0 && device < visible_count; }
+bool supports_multicast(CUdevice device) { return NUMBER(NUMBER(1, "multicast"), "gpu.%d.multicast", visible[device]); }
 void device_name(char *name, CUdevice device) { copy_value(name, NAME_SIZE, setting("gpu.%d.name", visible[device])); }
 
 // CUDA numbers GPUs its own way, skips those in MIG mode, and then applies CUDA_VISIBLE_DEVICES.
@@ -98,6 +101,7 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
     case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: *value = 3; break;
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: *value = 10; break;
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: *value = 0; break;
+    case CU_DEVICE_ATTRIBUTE_MULTICAST_SUPPORTED: *value = supports_multicast(device); break;
     case CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED:
     case CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED:
     case CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_FABRIC_SUPPORTED: *value = NUMBER(1, "attribute.%d", attribute); break;

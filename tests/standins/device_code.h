@@ -12,6 +12,7 @@
 typedef struct __attribute__((aligned(16))) { unsigned x, y, z, w; } uint4;
 
 static inline uint4 __ldcg(const uint4 *address) { return *address; }
+static inline void multimem_store(uint4 *address, uint4 value) { multicast_bytes(address, &value, sizeof value); }
 static inline void atomicAdd(unsigned long long *sum, unsigned long long value) { *sum += value; }
 static inline void atomicMax(unsigned long long *most, unsigned long long value) { if (value > *most) *most = value; }
 static inline void __nanosleep(unsigned nanoseconds) { usleep(nanoseconds / 1000 + 50); }

@@ -11,11 +11,12 @@
 
 #define GRANULE (2u << 20)
 #define MOST_PARAMETERS 8
+#define MOST_MEMBERS 72
 #define REQUIRE(condition, error) do { if (!(condition)) return violation(error, __func__, #condition); } while (0)
 #define ENTER(needs) do { CUresult status = enter(__func__, needs); if (status) return status; } while (0)
 
 enum Needs { NEEDS_INIT, NEEDS_CONTEXT };
-enum Resource { CONTEXTS, MODULES, STREAMS, EVENTS, HANDLES, RESERVATIONS, MAPPINGS, ALLOCATIONS, RESOURCES };
+enum Resource { CONTEXTS, MODULES, STREAMS, EVENTS, HANDLES, RESERVATIONS, MAPPINGS, ALLOCATIONS, BINDINGS, RESOURCES };
 
 struct Kernel {
   const char *name;
@@ -32,6 +33,7 @@ CUresult enter(const char *function, enum Needs needs);
 CUresult violation(CUresult error, const char *function, const char *rule);
 CUdevice context_device(void);
 bool is_device(CUdevice device);
+bool supports_multicast(CUdevice device);
 void device_name(char *name, CUdevice device);
 
 // memory.c
@@ -39,9 +41,19 @@ void device_name(char *name, CUdevice device);
 bool is_accessible(CUdeviceptr address, size_t size, bool writing);
 bool is_pinned(const void *address, size_t size);
 bool owner_of(CUdeviceptr address, char *name);
+CUresult create_allocation(CUmemGenericAllocationHandle *handle, size_t size, unsigned handle_types, CUdevice device, bool group);
+int descriptor_of(CUmemGenericAllocationHandle handle, bool group, size_t size);
+int group_at(CUdeviceptr address, size_t *size);
+
+// multicast.c
+void await_members(int descriptor);
+int open_group(CUdeviceptr address, const char *source, const char ***faults);
+void close_group(void);
+void multicast_bytes(void *address, const void *bytes, size_t size);
 
 // streams.c
 bool is_work_queued(void);
+extern double busy_s;
 
 // kernels.c, generated from the product's sources
 extern const struct Kernel kernels[];

@@ -11,7 +11,7 @@
 #define MOST_RANGES 1024
 
 // Kept in the memfd, after the memory itself.
-struct Label { uint64_t magic, size; unsigned handle_types; char owner[NAME_SIZE]; };
+struct Label { uint64_t magic, size; unsigned handle_types; bool group; char owner[NAME_SIZE]; };
 struct Allocation { uint64_t magic; int descriptor; struct Label label; };
 struct FabricHandle { uint64_t magic; pid_t pid; int descriptor; ino_t inode; };
 
@@ -20,6 +20,8 @@ static struct Range {
   CUdeviceptr start;
   size_t size;
   CUmemAccess_flags access;
+  // Of a multicast group, which only multimem instructions reach; else 0.
+  int group;
   char owner[NAME_SIZE];
 } ranges[MOST_RANGES];
 
@@ -47,6 +49,7 @@ static struct Range *reserve(size_t size, unsigned state) {
     range->start += pages - (size + 15) / 16 * 16;
     range->access = CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
     memset((void *)range->start, 0xA5, size);
+    strcpy(range->owner, "host");
   }
   return range;
 }
@@ -59,7 +62,7 @@ static void seal(struct Range *range) {
 
 bool is_accessible(CUdeviceptr address, size_t size, bool writing) {
   struct Range *range = find(address);
-  return range && address + size <= range->start + range->size &&
+  return range && !range->group && address + size <= range->start + range->size &&
          (range->access == CU_MEM_ACCESS_FLAGS_PROT_READWRITE || (range->access && !writing));
 }
 
@@ -69,7 +72,18 @@ bool is_pinned(const void *address, size_t size) {
 
 bool owner_of(CUdeviceptr address, char *name) {
   struct Range *range = find(address);
-  return range && range->state == MAPPED && strcpy(name, range->owner);
+  return range && (range->state == MAPPED || range->state == PINNED) && strcpy(name, range->owner);
+}
+
+int group_at(CUdeviceptr address, size_t *size) {
+  struct Range *range = find(address);
+  return range && range->group && range->access == CU_MEM_ACCESS_FLAGS_PROT_READWRITE ? *size = range->size, range->group : -1;
+}
+
+int descriptor_of(CUmemGenericAllocationHandle handle, bool group, size_t size) {
+  struct Allocation *allocation = (void *)handle;
+  bool fits = allocation && allocation->magic == MAGIC && allocation->label.group == group;
+  return fits && (!size || size == allocation->label.size) ? allocation->descriptor : -1;
 }
 
 static CUresult check_properties(const CUmemAllocationProp *properties) {
@@ -100,9 +114,13 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size, const CU
   ENTER(NEEDS_CONTEXT);
   REQUIRE(check_properties(properties) == CUDA_SUCCESS && flags == 0, CUDA_ERROR_INVALID_VALUE);
   REQUIRE(size > 0 && size % GRANULE == 0, CUDA_ERROR_INVALID_VALUE);
-  if (properties->requestedHandleTypes & CU_MEM_HANDLE_TYPE_FABRIC && !has_imex_channel()) return CUDA_ERROR_NOT_PERMITTED;
-  struct Label label = {.magic = MAGIC, .size = size, .handle_types = properties->requestedHandleTypes};
-  device_name(label.owner, properties->location.id);
+  return create_allocation(handle, size, properties->requestedHandleTypes, properties->location.id, false);
+}
+
+CUresult create_allocation(CUmemGenericAllocationHandle *handle, size_t size, unsigned handle_types, CUdevice device, bool group) {
+  if (handle_types & CU_MEM_HANDLE_TYPE_FABRIC && !has_imex_channel()) return CUDA_ERROR_NOT_PERMITTED;
+  struct Label label = {.magic = MAGIC, .size = size, .handle_types = handle_types, .group = group};
+  device_name(label.owner, device);
   int descriptor = memfd_create("standin-gpu", MFD_CLOEXEC);
   if (pwrite(descriptor, &label, sizeof label, size) != sizeof label) return CUDA_ERROR_OUT_OF_MEMORY;
   return adopt(handle, descriptor, label);
@@ -187,7 +205,8 @@ CUresult cuMemMap(CUdeviceptr address, size_t size, size_t offset, CUmemGenericA
   struct Range *range = exactly(address, size, RESERVED);
   REQUIRE(range && size && offset == 0 && flags == 0, CUDA_ERROR_INVALID_VALUE);
   REQUIRE(allocation && allocation->magic == MAGIC && size == allocation->label.size, CUDA_ERROR_INVALID_VALUE);
-  mmap((void *)address, size, PROT_NONE, MAP_SHARED | MAP_FIXED, allocation->descriptor, 0);
+  if (allocation->label.group) await_members(range->group = dup(allocation->descriptor));
+  else mmap((void *)address, size, PROT_NONE, MAP_SHARED | MAP_FIXED, allocation->descriptor, 0);
   range->state = MAPPED;
   strcpy(range->owner, allocation->label.owner);
   live[MAPPINGS]++;
@@ -199,7 +218,8 @@ CUresult cuMemUnmap(CUdeviceptr address, size_t size) {
   struct Range *range = exactly(address, size, MAPPED);
   REQUIRE(range && size && !is_work_queued(), CUDA_ERROR_INVALID_VALUE);
   seal(range);
-  range->state = RESERVED;
+  if (range->group) close(range->group);
+  range->group = 0, range->state = RESERVED;
   live[MAPPINGS]--;
   return CUDA_SUCCESS;
 }
@@ -213,7 +233,7 @@ CUresult cuMemSetAccess(CUdeviceptr address, size_t size, const CUmemAccessDesc 
     REQUIRE(grant->location.type == CU_MEM_LOCATION_TYPE_DEVICE && is_device(grant->location.id), CUDA_ERROR_INVALID_VALUE);
     if (grant->location.id == context_device()) range->access = grant->flags;
   }
-  mprotect((void *)address, size, range->access == CU_MEM_ACCESS_FLAGS_PROT_READWRITE ? PROT_READ | PROT_WRITE : range->access ? PROT_READ : PROT_NONE);
+  if (!range->group) mprotect((void *)address, size, range->access == CU_MEM_ACCESS_FLAGS_PROT_READWRITE ? PROT_READ | PROT_WRITE : range->access ? PROT_READ : PROT_NONE);
   return CUDA_SUCCESS;
 }
 

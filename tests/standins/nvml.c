@@ -97,6 +97,13 @@ nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t device, nvmlMemory_t *memory) 
   return NVML_SUCCESS;
 }
 
+nvmlReturn_t nvmlDeviceGetCpuAffinity(nvmlDevice_t device, unsigned words, unsigned long *cpus) {
+  ENTER(device);
+  REQUIRE(words > 0);
+  memset(cpus, 0, words * sizeof *cpus);
+  return *cpus = number(device, "cpus", -1), NVML_SUCCESS;
+}
+
 nvmlReturn_t nvmlDeviceGetMigMode(nvmlDevice_t device, unsigned *current, unsigned *pending) {
   ENTER(device);
   return *current = *pending = number(device, "mig", 0), NVML_SUCCESS;

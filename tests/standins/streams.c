@@ -38,6 +38,8 @@ static __thread sigjmp_buf *on_fault;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
 static _Atomic int outstanding;
+// The processor time spent playing the GPU, which benchmarks subtract.
+double busy_s;
 
 bool is_work_queued(void) { return outstanding > 0; }
 
@@ -63,19 +65,30 @@ static void run_kernel(struct Work *work) {
 
 static bool is(const char *fault, const char *kind) { return fault && !strncmp(fault, kind, strlen(kind)); }
 
+static void suffer(const char *fault) {
+  if (is(fault, "hang")) for (;;) pause();
+  if (is(fault, "crash")) kill(getpid(), SIGKILL);
+  if (is(fault, "sticky")) sticky_error = CUDA_ERROR_NVLINK_UNCORRECTABLE;
+}
+
+static bool is_kernel(struct Work *work, const char *name) { return work->kernel && !strcmp(work->kernel->name, name); }
+
 // Faults belong to the path from one GPU to another, whichever of them executes.
 static void perform(CUstream stream, struct Work *work) {
   char from[NAME_SIZE], to[NAME_SIZE];
-  device_name(from, context_device());
-  bool moves = work->from && owner_of(work->from, from) && owner_of(work->to, to);
+  device_name(from, context_device()), device_name(to, context_device());
+  bool chases = is_kernel(work, "chase_pattern"), broadcasts = is_kernel(work, "broadcast_elements");
+  bool moves = work->from && owner_of(work->from, from) && (chases || owner_of(work->to, to));
   bool crosses = moves || (work->kind == FILL && owner_of(work->to, to));
-  const char *fault = crosses ? setting("path.%s.%s", from, to) : NULL;
-  if (moves && is(fault, "hang")) for (;;) pause();
-  if (moves && is(fault, "crash")) kill(getpid(), SIGKILL);
-  if (moves && is(fault, "sticky")) sticky_error = CUDA_ERROR_NVLINK_UNCORRECTABLE;
+  const char *fault = crosses ? setting("path.%s.%s", from, to) : NULL, **member_faults;
+  size_t offset = fault ? strtoull(fault + strcspn(fault, " \n"), NULL, 0) : 0;
+  for (int i = 0, members = broadcasts ? open_group(work->to, from, &member_faults) : 0; i < members; i++) suffer(member_faults[i]);
+  if (moves) suffer(fault);
   bool dropped = (is(fault, "drop_timed") && stream->timing) || (is(fault, "drop_later") && stream->has_timed) ||
                  (is(fault, "drop_after_warm_up") && (stream->timing || !moves));
   if (work->kind == KERNEL && setting("skip_kernel.%s", work->kernel->name)) dropped = true;
+  // A chase delivers nothing to alter, so it is given another seed to expect.
+  if (chases && is(fault, "corrupt")) work->parameters[2] ^= 1;
   if (sticky_error || dropped) {
   } else if (work->kind == KERNEL) {
     run_kernel(work);
@@ -84,12 +97,19 @@ static void perform(CUstream stream, struct Work *work) {
   } else {
     for (size_t i = 0; i < work->size / 4; i++) ((unsigned *)work->to)[i] = work->value;
   }
-  if (!moves || sticky_error) return;
-  size_t offset = fault ? strtoull(fault + strcspn(fault, " \n"), NULL, 0) : 0;
-  if (is(fault, "corrupt") && offset < work->size) ((char *)work->to)[offset] ^= 1;
+  if (broadcasts) close_group();
+  if (chases) stream->clock_s += work->parameters[1] * NUMBER(1700, "latency_ns") / 1e9;
+  if (!moves || chases || sticky_error) return;
+  if (is(fault, "corrupt") && !broadcasts && offset < work->size) ((char *)work->to)[offset] ^= 1;
   if (is(fault, "shift") && stream->timing) memmove((char *)work->to + offset, (void *)work->to, work->size - offset);
   double gb_per_s = is(fault, "rate") ? offset : NUMBER(775, "gb_per_s");
   stream->clock_s += (double)work->size * (work->kind == KERNEL ? work->parameters[3] : 1) / gb_per_s / 1e9;
+}
+
+static double thread_seconds(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+  return now.tv_sec + now.tv_nsec / 1e9;
 }
 
 static void *serve(void *argument) {
@@ -105,7 +125,9 @@ static void *serve(void *argument) {
       work->event->at_s = stream->clock_s, work->event->state = HAPPENED;
       stream->has_timed |= stream->timing, stream->timing = !stream->timing;
     } else {
+      double began_s = thread_seconds();
       perform(stream, work);
+      if (!is_kernel(work, "wait_at_gate")) busy_s += thread_seconds() - began_s;
     }
     pthread_mutex_lock(&lock);
     outstanding--;
@@ -254,7 +276,8 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
   REQUIRE(grid_y * grid_z * block_y * block_z == 1 && shared_bytes == 0, CUDA_ERROR_NOT_SUPPORTED);
   struct Work work = {.kind = KERNEL, .kernel = (const struct Kernel *)function, .blocks = grid_x, .threads = block_x};
   for (int i = 0; i < work.kernel->parameter_count; i++) memcpy(&work.parameters[i], parameters[i], work.kernel->parameter_sizes[i]);
-  if (!strcmp(work.kernel->name, "copy_elements")) {
+  if (is_kernel(&work, "chase_pattern")) work.from = work.parameters[0];
+  if (is_kernel(&work, "copy_elements") || is_kernel(&work, "broadcast_elements")) {
     work.to = work.parameters[0], work.from = work.parameters[1], work.size = work.parameters[2] * 16;
     REQUIRE(work.to % 16 == 0 && work.from % 16 == 0, CUDA_ERROR_MISALIGNED_ADDRESS);
   }

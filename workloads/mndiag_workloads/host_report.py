@@ -55,6 +55,7 @@ class GpuReport(Record, frozen=True):
     # NVML's words for why the GPU does not answer.
     lost: str | None = None
     mig: bool = False
+    cpus: tuple[int, ...] = ()
     persistent: bool | None = None
     prohibited: bool | None = None
     processes: tuple[Process, ...] | None = ()

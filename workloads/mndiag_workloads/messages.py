@@ -19,6 +19,8 @@ Handles = Literal["fabric", "fd"]
 MISMATCH = "DATA_MISMATCH"
 HANG = "HANG"
 CRASH = "CRASH"
+# No fault: the hardware lacks what the testcase needs.
+WAIVED = "WAIVED"
 
 
 class Failure(Record, frozen=True):
@@ -37,15 +39,22 @@ class Failure(Record, frozen=True):
 
 
 class Turn(Record, frozen=True, array_like=True):
-    """One rank's part in one copy."""
+    """One rank's part in one step."""
 
-    copy: Copy
-    peer_rank: int
+    # Unique within the launch.
+    id: int
+    # Those of the step's copies that this rank is an end of.
+    copies: tuple[Copy, ...]
+    ranks: tuple[int, ...]
     # In a serial stretch: the rank that hands this turn over, and those to hand the next one to.
     after: int | None = None
     then: tuple[int, ...] = ()
-    # The copy is expected to fail, so a failure casts no new suspicion on its ends.
+    # The step is expected to fail, so a failure casts no new suspicion on its ends.
     probing: bool = False
+    # Several GPUs execute, and must start together.
+    concurrent: bool = False
+    # The most copies that share one GPU, and so its links.
+    load: int = 1
 
 
 class Work(Record, frozen=True):
@@ -58,6 +67,10 @@ class Work(Record, frozen=True):
     handles: Handles
     # How long a rank may be busy with its GPU before it counts as hung.
     patience_s: float
+    expected_s: float = 0.0
+
+    def patience_for(self, load: int) -> float:
+        return self.patience_s + self.expected_s * (load - 1)
 
 
 class Assignment(Record, frozen=True):
@@ -67,6 +80,8 @@ class Assignment(Record, frozen=True):
     # Disjoint pairs run these side by side; when all have, the serial turns run one at a time.
     parallel: tuple[Turn, ...] = ()
     serial: tuple[Turn, ...] = ()
+    # The cores next to the GPU.
+    cpus: tuple[int, ...] = ()
 
 
 class Simulation(Record, frozen=True):
@@ -163,14 +178,15 @@ class Ready(Message, frozen=True):
 
 
 class Outcome(Message, frozen=True):
-    """A copy's result, from the destination's owner: a verified rate, or a failure."""
+    """A copy's result, from the destination's owner: a verified rate or latency, or a failure."""
 
     copy: int
     gb_per_s: Annotated[float, msgspec.Meta(gt=0)] | None = None
     failure: Failure | None = None
+    latency_ns: Annotated[float, msgspec.Meta(gt=0)] | None = None
 
     def __post_init__(self) -> None:
-        if (self.gb_per_s is None) == (self.failure is None):
+        if [self.gb_per_s, self.latency_ns, self.failure].count(None) != 2:
             raise ValueError("an outcome is either a rate or a failure")
 
 

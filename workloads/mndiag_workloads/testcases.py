@@ -1,19 +1,25 @@
-"""The testcases, under NVBandwidth's names, and the copies that they expand to."""
+"""The testcases, under NVBandwidth's names. A testcase expands to steps; a step's copies run at once."""
 
+from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from mndiag_workloads.wire import Record
 
-Engine = Literal["ce", "sm"]
+Engine = Literal["ce", "sm", "multicast", "latency"]
+Shape = Literal["pair", "bidirectional", "fan", "bisect", "broadcast", "all-broadcast"]
 
 MIB = 1 << 20
 TIMED_COPIES = 16
 WARM_UP_COPIES = 4
-BUFFERS_PER_GPU = 2
+LATENCY_LOADS = 4096
+SOURCE_BUFFER, DESTINATION_BUFFER = 0, 1
 
 
 class Copy(Record, frozen=True, array_like=True):
-    """One transfer. GPUs are written `host/index`; the executor is the source or the destination."""
+    """One transfer. GPUs are written `host/index`; the executor is the source or the destination.
+
+    An executor does one thing in a step: one copy, or one multicast, which is a copy for each receiver.
+    """
 
     id: int
     testcase: str
@@ -21,6 +27,10 @@ class Copy(Record, frozen=True, array_like=True):
     source: str
     destination: str
     engine: Engine
+    # The ID of its step's first copy.
+    step: int
+    source_buffer: int = SOURCE_BUFFER
+    destination_buffer: int = DESTINATION_BUFFER
 
     @property
     def peer(self) -> str:
@@ -32,23 +42,93 @@ class Copy(Record, frozen=True, array_like=True):
 
 
 class Testcase(Record, frozen=True):
+    name: str
+    shape: Shape
     direction: Literal["read", "write"]
     engine: Engine
+    description: str
 
     @property
-    def name(self) -> str:
-        return f"multinode_device_to_device_memcpy_{self.direction}_{self.engine}"
+    def is_pairwise(self) -> bool:
+        return self.shape in ("pair", "bidirectional")
 
-    def copy(self, copy_id: int, executor: str, peer: str) -> Copy:
-        source, destination = (executor, peer) if self.direction == "write" else (peer, executor)
-        return Copy(copy_id, self.name, executor, source, destination, self.engine)
+    @property
+    def is_judged(self) -> bool:
+        """Only a copy that has its two GPUs' links to itself can be compared with others, and repeated alone."""
+        return self.shape == "pair" and self.engine != "latency"
+
+    def copy(self, copy_id: int, executor: str, peer: str, step: int | None = None) -> Copy:
+        """In a fan, each executor has a buffer of its own on the target."""
+        step = copy_id if step is None else step
+        on_peer = DESTINATION_BUFFER + copy_id - step if self.shape == "fan" else None
+        if self.direction == "write":
+            buffers = SOURCE_BUFFER, on_peer or DESTINATION_BUFFER
+            return Copy(copy_id, self.name, executor, executor, peer, self.engine, step, *buffers)
+        return Copy(copy_id, self.name, executor, peer, executor, self.engine, step, on_peer or SOURCE_BUFFER)
+
+    def collective_steps(self, gpus: Sequence[str]) -> Iterator[list[tuple[str, str]]]:
+        """Executor and peer of each copy, step by step. Pairwise testcases have none."""
+        if self.shape == "fan":
+            yield from ([(gpu, target) for gpu in gpus if gpu != target] for target in gpus)
+        elif self.shape == "broadcast":
+            yield from ([(source, gpu) for gpu in gpus if gpu != source] for source in gpus)
+        elif self.shape == "all-broadcast":
+            yield [(source, gpu) for source in gpus for gpu in gpus if gpu != source]
+        elif self.shape == "bisect" and len(gpus) > 1:
+            yield [(gpu, gpus[(place + len(gpus) // 2) % len(gpus)]) for place, gpu in enumerate(gpus)]
 
 
-WRITE_CE = Testcase("write", "ce")
-READ_CE = Testcase("read", "ce")
-WRITE_SM = Testcase("write", "sm")
-READ_SM = Testcase("read", "sm")
-TESTCASES = {testcase.name: testcase for testcase in (WRITE_CE, READ_CE, WRITE_SM, READ_SM)}
+_PREFIX = "multinode_device_to_device_"
+_BY = {"ce": "by copy engine", "sm": "by kernel"}
+
+
+def _memcpy(shape: Literal["pair", "bidirectional"], direction: Literal["read", "write"], engine: Engine) -> Testcase:
+    if shape == "pair":
+        what = "A GPU writes into a peer's memory" if direction == "write" else "A GPU reads a peer's memory"
+        return Testcase(f"{_PREFIX}memcpy_{direction}_{engine}", shape, direction, engine, f"{what}, {_BY[engine]}")
+    what = f"Both GPUs of a pair {direction} at once, {_BY[engine]}"
+    return Testcase(f"{_PREFIX}bidirectional_memcpy_{direction}_{engine}", shape, direction, engine, what)
+
+
+WRITE_CE = _memcpy("pair", "write", "ce")
+READ_CE = _memcpy("pair", "read", "ce")
+WRITE_SM = _memcpy("pair", "write", "sm")
+READ_SM = _memcpy("pair", "read", "sm")
+LATENCY = Testcase(f"{_PREFIX}latency_sm", "pair", "read", "latency", "Dependent loads from a peer's memory, in ns")
+ONE_TO_ALL = Testcase(
+    f"{_PREFIX}broadcast_one_to_all_sm", "broadcast", "write", "multicast", "Each GPU in turn multicasts to all others"
+)
+TESTCASES = {
+    testcase.name: testcase
+    for testcase in (
+        *(WRITE_CE, READ_CE, WRITE_SM, READ_SM),
+        _memcpy("bidirectional", "write", "ce"),
+        _memcpy("bidirectional", "read", "ce"),
+        _memcpy("bidirectional", "write", "sm"),
+        _memcpy("bidirectional", "read", "sm"),
+        Testcase(f"{_PREFIX}all_to_one_write_sm", "fan", "write", "sm", "All GPUs write to each one in turn"),
+        Testcase(f"{_PREFIX}all_from_one_read_sm", "fan", "read", "sm", "All GPUs read from each one in turn"),
+        ONE_TO_ALL,
+        Testcase(
+            f"{_PREFIX}broadcast_all_to_all_sm", "all-broadcast", "write", "multicast", "All GPUs multicast at once"
+        ),
+        Testcase(
+            "multinode_bisect_write_ce", "bisect", "write", "ce", "All GPUs at once write to the one half-way round"
+        ),
+        LATENCY,
+    )
+}
+
+
+def short_name(testcase: str) -> str:
+    return testcase.removeprefix(_PREFIX).removeprefix("multinode_")
+
+
+def buffers_per_gpu(testcases: Sequence[str], gpu_count: int) -> int:
+    """Plain buffers are kept for the whole launch; a multicast's are its own, and last one step."""
+    shapes = {TESTCASES[name].shape for name in testcases}
+    multicast = gpu_count if "all-broadcast" in shapes else int("broadcast" in shapes)
+    return max(gpu_count if "fan" in shapes else 0, 2) + multicast
 
 
 def gb_per_s(size_bytes: int, seconds: float) -> float:

@@ -34,7 +34,11 @@ def attribute(device: Any, name: str) -> int:
 
 def devices_by_uuid() -> dict[str, Any]:
     """Every GPU that CUDA shows, under the UUID that NVML prints for it."""
-    call("open", cu.cuInit, 0)
+    try:
+        call("open", cu.cuInit, 0)
+    except GpuError as error:
+        # No GPU has been touched yet. 999 here usually means that the nvidia_uvm module is not loaded.
+        raise GpuError("open", error.error, error.detail) from error
     devices = {}
     for ordinal in range(call("open", cu.cuDeviceGetCount)):
         device = call("open", cu.cuDeviceGet, ordinal)

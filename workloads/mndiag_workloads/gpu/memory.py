@@ -19,32 +19,42 @@ _HANDLE_TYPES = {
 _SIZE_FIELD_BYTES = 8
 
 
-class Buffer:
-    """An allocation, ours or a peer's, mapped for this rank's own GPU."""
+def _round_up(size_bytes: int, granule: int) -> int:
+    return -(-size_bytes // granule) * granule
 
-    def __init__(self, handle: Any, size_bytes: int, device: int) -> None:
+
+class Buffer:
+    """A handle to an allocation, ours or a peer's, or to a multicast group."""
+
+    def __init__(self, handle: Any, size_bytes: int) -> None:
         self.handle = handle
         self.size_bytes = size_bytes
+        self.address = 0
         self.ticket: bytes | None = None
-        with ExitStack() as undo:
-            undo.callback(call, "release", cu.cuMemRelease, handle)
-            self.address = int(call("map", cu.cuMemAddressReserve, size_bytes, 0, 0, 0))
-            undo.callback(call, "release", cu.cuMemAddressFree, self.address, size_bytes)
-            call("map", cu.cuMemMap, self.address, size_bytes, 0, handle, 0)
-            undo.callback(call, "release", cu.cuMemUnmap, self.address, size_bytes)
+        self.teardown = ExitStack()
+        self.teardown.callback(call, "release", cu.cuMemRelease, handle)
+
+    def map(self, device: int, alignment: int = 0) -> "Buffer":
+        """For this rank's own GPU. If that fails, the handle is released."""
+        with self.teardown as undo:
+            self.address = int(call("map", cu.cuMemAddressReserve, self.size_bytes, alignment, 0, 0))
+            undo.callback(call, "release", cu.cuMemAddressFree, self.address, self.size_bytes)
+            call("map", cu.cuMemMap, self.address, self.size_bytes, 0, self.handle, 0)
+            undo.callback(call, "release", cu.cuMemUnmap, self.address, self.size_bytes)
             access = cu.CUmemAccessDesc()
             access.location.type = cu.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
             access.location.id = device
             access.flags = cu.CUmemAccess_flags.CU_MEM_ACCESS_FLAGS_PROT_READWRITE
-            call("map", cu.cuMemSetAccess, self.address, size_bytes, [access], 1)
+            call("map", cu.cuMemSetAccess, self.address, self.size_bytes, [access], 1)
             self.teardown = undo.pop_all()
+        return self
 
 
 class Memory:
     """Allocates, exports and imports with one kind of handle."""
 
     def __init__(self, device: int, handles: Handles, folder: Path) -> None:
-        self._device = device
+        self.device = device
         self._handles = handles
         self._handle_type = _HANDLE_TYPES[handles]
         self._folder = folder
@@ -53,12 +63,20 @@ class Memory:
         properties = cu.CUmemAllocationProp()
         properties.type = cu.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
         properties.location.type = cu.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
-        properties.location.id = self._device
+        properties.location.id = self.device
         properties.requestedHandleTypes = self._handle_type
         recommended = cu.CUmemAllocationGranularity_flags.CU_MEM_ALLOC_GRANULARITY_RECOMMENDED
-        granule = call("allocate", cu.cuMemGetAllocationGranularity, properties, recommended)
-        rounded = -(-size_bytes // granule) * granule
-        return Buffer(call("allocate", cu.cuMemCreate, rounded, properties, 0), rounded, self._device)
+        rounded = _round_up(size_bytes, call("allocate", cu.cuMemGetAllocationGranularity, properties, recommended))
+        return Buffer(call("allocate", cu.cuMemCreate, rounded, properties, 0), rounded).map(self.device)
+
+    def create_group(self, size_bytes: int, members: int) -> tuple[Buffer, int]:
+        """A multicast object, not yet mapped, and the alignment that its mapping needs."""
+        properties = cu.CUmulticastObjectProp()
+        properties.numDevices, properties.size, properties.handleTypes = members, size_bytes, int(self._handle_type)
+        recommended = cu.CUmulticastGranularity_flags.CU_MULTICAST_GRANULARITY_RECOMMENDED
+        granule = call("allocate", cu.cuMulticastGetGranularity, properties, recommended)
+        properties.size = _round_up(size_bytes, granule)
+        return Buffer(call("allocate", cu.cuMulticastCreate, properties), properties.size), granule
 
     def export(self, buffer: Buffer) -> bytes:
         if buffer.ticket is None:
@@ -73,16 +91,15 @@ class Memory:
         return buffer.ticket
 
     def attach(self, ticket: bytes) -> Buffer:
+        """Not yet mapped."""
         size_bytes, name = int.from_bytes(ticket[:_SIZE_FIELD_BYTES]), ticket[_SIZE_FIELD_BYTES:]
         if self._handles == "fabric":
-            handle = call("import", cu.cuMemImportFromShareableHandle, name, self._handle_type)
-            return Buffer(handle, size_bytes, self._device)
+            return Buffer(call("import", cu.cuMemImportFromShareableHandle, name, self._handle_type), size_bytes)
         try:
             descriptor = fetch_descriptor(name)
         except OSError as error:
             raise GpuError("import", "DESCRIPTOR_NOT_RECEIVED", str(error)) from error
         try:
-            handle = call("import", cu.cuMemImportFromShareableHandle, descriptor, self._handle_type)
+            return Buffer(call("import", cu.cuMemImportFromShareableHandle, descriptor, self._handle_type), size_bytes)
         finally:
             os.close(descriptor)
-        return Buffer(handle, size_bytes, self._device)

@@ -1,12 +1,12 @@
 """What a rank needs of a GPU. The CUDA back end and the simulated one both provide it."""
 
-from typing import Literal, Protocol
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, Protocol
 
 from mndiag_workloads.messages import MISMATCH, Step
 from mndiag_workloads.testcases import Copy
 from mndiag_workloads.wire import Record
-
-Role = Literal["source", "destination"]
 
 
 class GpuError(Exception):
@@ -16,6 +16,9 @@ class GpuError(Exception):
         self.error = error
         self.detail = detail
         self.sticky = sticky
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return partial(GpuError, sticky=self.sticky), (self.step, self.error, self.detail)
 
 
 def mismatch(wrong_words: int, words: int, first_byte: int) -> GpuError:
@@ -32,22 +35,36 @@ class Timing(Record, frozen=True):
 
 
 class Gpu(Protocol):
-    """One GPU, with a source and a destination buffer. Any method may raise GpuError."""
+    """One GPU, with numbered buffers. Any method may raise GpuError."""
 
     def check(self) -> None:
         """Raise if the GPU has already suffered a sticky error."""
 
-    def fill(self, seed: int) -> None:
-        """Write that seed's pattern over the source buffer."""
+    def fill(self, buffer: int, seed: int) -> None:
+        """Write that seed's pattern over a buffer."""
 
-    def share(self, role: Role) -> bytes:
-        """A ticket with which another rank can reach one of the buffers."""
+    def share(self, buffer: int) -> bytes:
+        """A ticket with which another rank can reach a buffer."""
 
-    def copy(self, copy: Copy, ticket: bytes) -> Timing:
-        """Warm up, spoil the destination, and time one sample. The ticket is the peer's."""
+    def arm(self, copies: Sequence[Copy], ticket: bytes, seed: int) -> None:
+        """Queue one sample behind a gate: a copy, for which the ticket is the peer's, or one multicast."""
 
-    def verify(self, seed: int, receipt: bytes) -> None:
-        """Raise unless the whole destination buffer holds that seed's pattern."""
+    def release(self) -> Timing:
+        """Open the gate: warm up, spoil the destination, and time the sample."""
+
+    def verify(self, copy: Copy, seed: int, receipt: bytes) -> None:
+        """Raise unless all that the copy delivered here is that seed's pattern."""
+
+    def create_group(self, members: int) -> bytes:
+        """Begin a multicast from this GPU, which counts as a member. Returns the others' ticket."""
+
+    def join_group(self, source: str | None, ticket: bytes) -> None:
+        """Add this GPU to another's group, or with None to its own. Never waits for other members."""
+
+    def bind_group(self, source: str | None) -> None:
+        """Give the group memory here. Blocks for good unless every member has joined."""
+
+    def leave_groups(self) -> None: ...
 
     def forget(self, peer: str | None = None) -> None:
         """Drop the mappings of one peer's memory, or of every peer's."""

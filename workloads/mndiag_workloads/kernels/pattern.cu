@@ -32,3 +32,11 @@ extern "C" __global__ void check_pattern(const u64 *buffer, u64 words, u64 seed,
   atomicAdd(&tally[0], right);
   if (first_wrong < words) atomicMax(&tally[1], words - first_wrong);
 }
+
+// One thread's chain of loads, 128 bytes apart. A volatile load cannot start before the one ahead of it
+// has been found right, so no two overlap; at a wrong word the chain ends, and the tally falls short.
+extern "C" __global__ void chase_pattern(const volatile u64 *buffer, u64 loads, u64 seed, u64 *tally) {
+  u64 right = 0;
+  while (right < loads && buffer[16 * right] == pattern_word(seed, 16 * right)) right++;
+  tally[0] = right;
+}

@@ -13,17 +13,17 @@ _NVIDIA, _DISPLAY_CLASS = "0x10de", "0x03"
 _IMEX_LIMIT_S = 3
 
 
-def _can_open(path: Path) -> bool:
-    """A device cgroup refuses the open itself, whatever the file's mode."""
+def _is_permitted(path: Path) -> bool:
+    """A device cgroup refuses the open itself, whatever the file's mode. Other errors are the device's own."""
     try:
         os.close(os.open(path, os.O_RDONLY | os.O_NONBLOCK))
-    except OSError:
-        return False
+    except OSError as error:
+        return not isinstance(error, PermissionError | FileNotFoundError)
     return True
 
 
 def imex_channels() -> tuple[int, ...]:
-    numbers = (path.name.removeprefix("channel") for path in _IMEX_CHANNELS.glob("channel*") if _can_open(path))
+    numbers = (path.name.removeprefix("channel") for path in _IMEX_CHANNELS.glob("channel*") if _is_permitted(path))
     return tuple(sorted(int(number) for number in numbers if number.isdecimal()))
 
 
@@ -37,7 +37,7 @@ def gpus_on_bus() -> int:
 
 
 def openable_gpus() -> int:
-    return sum(map(_can_open, Path("/dev").glob("nvidia[0-9]*")))
+    return sum(map(_is_permitted, Path("/dev").glob("nvidia[0-9]*")))
 
 
 def imex_state() -> tuple[str | None, str | None]:

@@ -18,6 +18,7 @@ from mndiag_workloads.processes import describe
 # Where the platform record keeps these bytes. pynvml decodes its fields as text, which can raise.
 _SLOT_AT, _TRAY_AT = 36, 37
 _FABRIC_WAIT_S = 15
+_CPU_WORDS = 16
 
 
 def _filled(function: Callable[..., Any], handle: Any, record: Any) -> Any:
@@ -30,6 +31,11 @@ def _fabric(handle: Any) -> Fabric | None:
             cluster = str(uuid.UUID(bytes=bytes(info.clusterUuid)))
             return Fabric(info.state, info.status, cluster, info.cliqueId, info.healthMask)
     return None
+
+
+def _cpus(handle: Any) -> tuple[int, ...]:
+    words = ask(pynvml.nvmlDeviceGetCpuAffinity, handle, _CPU_WORDS) or ()
+    return tuple(64 * number + bit for number, word in enumerate(words) for bit in range(64) if word >> bit & 1)
 
 
 def _pids(handle: Any) -> set[int] | None:
@@ -82,6 +88,7 @@ class Nvml:
                 slot=bytes(place)[_SLOT_AT] if place else None,
                 free_bytes=memory.free if memory else None,
                 mig=bool(mig and mig[0] == pynvml.NVML_DEVICE_MIG_ENABLE),
+                cpus=_cpus(handle),
                 persistent=None if persistence is None else bool(persistence),
                 prohibited=None if compute_mode is None else compute_mode == pynvml.NVML_COMPUTEMODE_PROHIBITED,
                 processes=None if pids is None else tuple(map(describe, sorted(pids))),

@@ -5,16 +5,17 @@ import os
 import signal
 import threading
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
 
-from mndiag_workloads.gpu.seam import GpuError, Role, Timing, mismatch
-from mndiag_workloads.messages import Briefing, Simulation, Step, Work
+from mndiag_workloads.gpu.seam import GpuError, Timing, mismatch
+from mndiag_workloads.messages import WAIVED, Briefing, Simulation, Step, Work
 from mndiag_workloads.simulation import model
 from mndiag_workloads.simulation.marks import Marks
-from mndiag_workloads.simulation.scenario import Scenario
-from mndiag_workloads.testcases import TIMED_COPIES, Copy
+from mndiag_workloads.simulation.scenario import Scenario, host_of
+from mndiag_workloads.testcases import Copy
 
 _WORDS = 32
 _WORD_BYTES = 8
@@ -32,7 +33,8 @@ class SimulatedGpu:
         self._work = work
         self._host = host
         self._rack = rack
-        self._buffers: dict[Role, bytes] = {"source": b"", "destination": b""}
+        self._buffers: dict[int, bytes] = {}
+        self._armed: tuple[Sequence[Copy], bytes] = (), b""
         self._samples = 0
         self._poisoned = False
         self._exposed = any(fault.bystanders for fault in scenario.faults)
@@ -51,44 +53,75 @@ class SimulatedGpu:
     def check(self) -> None:
         self._enter("idle")
 
-    def fill(self, seed: int) -> None:
+    def fill(self, buffer: int, seed: int) -> None:
         self._enter("fill")
-        self._buffers["source"] = _pattern(seed)
+        self._buffers[buffer] = _pattern(seed)
 
-    def share(self, role: Role) -> bytes:
+    def share(self, buffer: int) -> bytes:
         self._enter("export")
-        return self._buffers[role]
+        return self._buffers.get(buffer, b"")
 
-    def copy(self, copy: Copy, ticket: bytes) -> Timing:
+    def arm(self, copies: Sequence[Copy], ticket: bytes, seed: int) -> None:
         self._enter("copy")
-        scenario, work = self._scenario, self._work
-        effect = model.effect(scenario, copy, work.launch)
-        if effect.kind == "no-import":
+        copy = copies[0]
+        self._armed = copies, self._buffers[copy.source_buffer] if copy.executor == copy.source else ticket
+        if copy.engine != "multicast":
+            self._import_from(copy.peer)
+
+    def _import_from(self, peer: str) -> None:
+        if model.imports_fail(self._scenario, self._gpu, peer):
             raise GpuError("import", model.IMPORT_ERROR, "simulated")
+
+    def _suffer(self, copy: Copy, effect: model.Effect) -> None:
         if effect.kind == "hang":
             threading.Event().wait()
         if effect.kind == "sticky":
             if effect.bystanders and self._rack.add("first-strike"):
-                for gpu in model.bystanders(scenario, self._gpus, copy, effect.bystanders):
-                    self._rack.add("struck", work.launch, gpu)
+                for gpu in model.bystanders(self._scenario, self._gpus, copy, effect.bystanders):
+                    self._rack.add("struck", self._work.launch, gpu)
             self._poisoned = True
-        elif scenario.seconds_per_transfer:
+
+    def release(self) -> Timing:
+        scenario, work, (copies, data) = self._scenario, self._work, self._armed
+        effects = [model.effect(scenario, copy, work.launch) for copy in copies] if scenario.faults else []
+        for copy, effect in zip(copies, effects, strict=False):
+            self._suffer(copy, effect)
+        if scenario.seconds_per_transfer and not self._poisoned:
             time.sleep(scenario.seconds_per_transfer / work.samples)
         self._enter("copy")
-        data = self._buffers["source"] if copy.executor == copy.source else ticket
-        if effect.kind == "corrupt":
+        if any(effect.kind == "corrupt" for effect in effects):
             data = data[:-1] + bytes([data[-1] ^ 1])
         self._samples += 1
-        seconds = model.seconds_per_copy(scenario, copy, work.size_bytes, work.launch, self._samples)
-        return Timing(seconds * TIMED_COPIES, data)
+        return Timing(
+            model.sample_seconds(scenario, copies, len(self._gpus), work.size_bytes, work.launch, self._samples), data
+        )
 
-    def verify(self, seed: int, receipt: bytes) -> None:
+    def verify(self, copy: Copy, seed: int, receipt: bytes) -> None:
         self._enter("verify")
         expected = _pattern(seed)
         if receipt != expected:
             offsets = range(0, len(expected), _WORD_BYTES)
             wrong = [at for at in offsets if receipt[at : at + _WORD_BYTES] != expected[at : at + _WORD_BYTES]]
             raise mismatch(len(wrong), _WORDS, wrong[0])
+
+    def _require_multicast(self) -> None:
+        self._enter("allocate")
+        if self._scenario.find("no_multicast", host_of(self._gpu)):
+            raise GpuError("allocate", WAIVED, "the GPU or its fabric does not support multicast")
+
+    def create_group(self, members: int) -> bytes:
+        self._require_multicast()
+        return b""
+
+    def join_group(self, source: str | None, ticket: bytes) -> None:
+        self._require_multicast()
+        self._import_from(source or self._gpu)
+
+    def bind_group(self, source: str | None) -> None:
+        self._enter("map")
+
+    def leave_groups(self) -> None:
+        """A multicast's bytes travel as any copy's do, so a group holds nothing."""
 
     def forget(self, peer: str | None = None) -> None:
         """Tickets carry the bytes themselves, so nothing is mapped."""

@@ -1,10 +1,12 @@
 """What a scenario does to one transfer. Pure, so that drills can run it without processes."""
 
+import math
 import random
+from collections.abc import Sequence
 from typing import Literal
 
 from mndiag_workloads.simulation.scenario import Scenario, host_of
-from mndiag_workloads.testcases import Copy
+from mndiag_workloads.testcases import LATENCY_LOADS, TESTCASES, TIMED_COPIES, Copy
 from mndiag_workloads.wire import Record
 
 LINKS = 18
@@ -13,6 +15,10 @@ IMPORT_ERROR = "CUDA_ERROR_INVALID_HANDLE"
 
 # Published NVBandwidth figures for GB200, by engine and by whether the executor is the source.
 _PEAK_GB_PER_S = {("ce", True): 778.0, ("ce", False): 774.0, ("sm", True): 719.0, ("sm", False): 788.0}
+# No multicast rate is published; this is the kernel write's.
+_PEAK_GB_PER_S["multicast", True] = 719.0
+_BOTH_WAYS = {"ce": 0.995, "sm": 0.9}
+_LATENCY_S = 1.7e-6
 _OVERHEAD_S = 2e-6
 _NOISE = 0.003
 
@@ -26,10 +32,13 @@ def _dice(scenario: Scenario, *keys: object) -> random.Random:
     return random.Random(" ".join(map(str, (scenario.seed, *keys))))
 
 
+def imports_fail(scenario: Scenario, gpu: str, peer: str) -> bool:
+    return host_of(gpu) != host_of(peer) and scenario.find("imex_down", host_of(gpu), host_of(peer)) is not None
+
+
 def effect(scenario: Scenario, copy: Copy, launch: int) -> Effect:
     ends = copy.ends
-    hosts = host_of(copy.source), host_of(copy.destination)
-    if hosts[0] != hosts[1] and scenario.find("imex_down", *hosts):
+    if imports_fail(scenario, *ends):
         return Effect("no-import")
     if scenario.find("hang", *ends):
         return Effect("hang")
@@ -53,15 +62,26 @@ def _speed(scenario: Scenario, gpu: str) -> float:
     return (slow.factor if slow else 1.0) * max(LINKS - len(links_down(scenario, gpu)), 1) / LINKS
 
 
-def seconds_per_copy(scenario: Scenario, copy: Copy, size_bytes: int, launch: int, sample: int) -> float:
-    speeds = [_speed(scenario, gpu) for gpu in copy.ends]
-    # The slower end sets the pace; a factor above 1 stands for a measurement gone wrong.
-    speed = min(speeds) if min(speeds) < 1 else max(speeds)
-    for fault in scenario.faults:
-        if fault.kind == "slow_fabric":
-            speed *= fault.factor
+def sample_seconds(
+    scenario: Scenario, copies: Sequence[Copy], gpu_count: int, size_bytes: int, launch: int, sample: int
+) -> float:
+    """What the events would show for one executor's copy, or for its multicast to these receivers."""
+    copy, speed = copies[0], 1.0
+    if scenario.faults:
+        speeds = [_speed(scenario, gpu) for each in copies for gpu in each.ends]
+        # The slowest end sets the pace; a factor above 1 stands for a measurement gone wrong.
+        speed = min(speeds) if min(speeds) < 1 else max(speeds)
+        speed *= math.prod(fault.factor for fault in scenario.faults if fault.kind == "slow_fabric")
     speed *= 1 + _dice(scenario, launch, copy.id, sample).uniform(-_NOISE, _NOISE)
-    return (size_bytes / (_PEAK_GB_PER_S[copy.engine, copy.executor == copy.source] * 1e9) + _OVERHEAD_S) / speed
+    if copy.engine == "latency":
+        return LATENCY_LOADS * _LATENCY_S / speed
+    shape = TESTCASES[copy.testcase].shape
+    if shape in ("fan", "all-broadcast"):
+        speed /= gpu_count - 1
+    elif shape in ("bidirectional", "bisect"):
+        speed *= _BOTH_WAYS[copy.engine]
+    peak_gb_per_s = _PEAK_GB_PER_S[copy.engine, copy.executor == copy.source]
+    return TIMED_COPIES * (size_bytes / (peak_gb_per_s * 1e9) + _OVERHEAD_S) / speed
 
 
 def bystanders(scenario: Scenario, gpus: list[str], copy: Copy, count: int) -> list[str]:

@@ -1,0 +1,48 @@
+"""The selftest's rates beside NVBandwidth's, on one GPU. NVBANDWIDTH names a binary that you supply."""
+
+import os
+import re
+import subprocess
+import tempfile
+
+from tests.command import Command
+
+# Our rate, what it is set against, and the least and greatest ratio.
+_ROWS = (
+    ("local copy, copy engine", "device_local_copy", 0.98, 1.02),
+    ("host to device, copy engine", "host_to_device_memcpy_ce", 0.98, 1.02),
+    ("host to device, kernel", "host_to_device_memcpy_sm", 1.0, float("inf")),
+    ("local copy, kernel", "local copy, copy engine", 0.95, float("inf")),
+)
+
+
+def _nvbandwidth(program: str, uuid: str, testcase: str, size_mib: int) -> float:
+    """With one GPU visible, the sum of its matrix is that GPU's rate."""
+    command = [program, "--bufferSize", str(size_mib), "--testcase", testcase]
+    said = subprocess.check_output(command, env=os.environ | {"CUDA_VISIBLE_DEVICES": uuid}, text=True)
+    if (match := re.search(rf"^SUM {testcase} ([0-9.]+)", said, re.M)) is None:
+        raise RuntimeError(f"{program} printed no sum for {testcase}:\n{said}")
+    return float(match[1])
+
+
+def main(size_mib: int = 512) -> bool | None:
+    """None if nothing could be measured."""
+    if not (program := os.environ.get("NVBANDWIDTH")):
+        print("  not measured: it needs a GPU, and NVBANDWIDTH set to the path of an NVBandwidth binary")
+        return None
+    with tempfile.TemporaryDirectory() as folder:
+        result = Command(folder, "selftest", "--size", str(size_mib), "--json").finish(600).result
+    if result["status"] != "Pass":
+        print(f"  the selftest did not pass: {[each['message'] for each in result['findings']]}")
+        return False
+    print(f"  GPU {result['selftest'][0]['detail']}")
+    uuid = re.findall(r"GPU-[0-9a-f-]+", result["selftest"][0]["detail"])[0]
+    ours, holds = {check["name"]: check["gb_per_s"] for check in result["selftest"]}, True
+    for name, against, least, most in _ROWS:
+        theirs = ours.get(against) or _nvbandwidth(program, uuid, against, size_mib)
+        ratio = ours[name] / theirs
+        print(
+            f"  {name}: {ours[name]:.1f} against {theirs:.1f} GB/s ({against}): {ratio:.3f} (target: {least} to {most})"
+        )
+        holds &= least <= ratio <= most
+    return holds

@@ -1,0 +1,56 @@
+"""`mndiag selftest`. The trials run in a process of their own, which may crash or hang."""
+
+import re
+import subprocess
+import sys
+import tempfile
+
+import msgspec
+
+from mndiag.findings import Exit, Refusal, finding, quoted
+from mndiag.reports.text import as_text, render_finding
+from mndiag.result.judge import without_run
+from mndiag.result.records import Result
+from mndiag_workloads.selftest.check import Check
+
+_LIMIT_S = 300
+
+
+def _checks(gpu: str | None, size_mib: str) -> list[Check]:
+    with tempfile.TemporaryDirectory(prefix="mndiag-", dir="/tmp") as folder:
+        command = [sys.executable, "-P", "-m", "mndiag_workloads.selftest", folder, size_mib, *filter(None, [gpu])]
+        try:
+            done = subprocess.run(
+                command, stdout=subprocess.PIPE, timeout=_LIMIT_S, start_new_session=True, check=False
+            )
+            said, trouble = done.stdout, f"ended with status {done.returncode}" if done.returncode else None
+        except subprocess.TimeoutExpired as late:
+            said, trouble = late.stdout or b"", f"hung: no end within {_LIMIT_S} s"
+    checks = [msgspec.json.decode(line, type=Check) for line in said.splitlines() if line.startswith(b'{"name"')]
+    return [*checks, Check("the next trial", "Fail", trouble or "said nothing")] if trouble or not checks else checks
+
+
+def run_selftest(gpu: str | None, size_mib: str) -> tuple[Result, str]:
+    if not re.fullmatch(r"[1-9][0-9]{0,5}", size_mib):
+        raise Refusal("bad-parameter", f"--size is {quoted(size_mib)}; it takes a whole number of MiB, from 1 up.")
+    checks = _checks(gpu, size_mib)
+    failed = [check for check in checks if check.status == "Fail"]
+    findings = [finding(check.refusal or "selftest-failed", f"{check.name}: {check.detail}.") for check in failed]
+    result = msgspec.structs.replace(without_run(findings, simulated=False), selftest=tuple(checks))
+    if result.status != "Error":
+        status = Exit.FAIL if failed else Exit.PASS
+        result = msgspec.structs.replace(
+            result, status="Fail" if failed else "Pass", exit_status=int(status), complete=True
+        )
+    lines = [
+        f"{check.status}  {check.name}"
+        + (f": {check.gb_per_s:.1f} GB/s" if check.gb_per_s else f": {check.detail}" * bool(check.detail))
+        for check in checks
+        if not check.refusal
+    ]
+    lines += ["The rates are within one GPU and from its host. They say nothing about NVLink."] * any(
+        check.gb_per_s for check in checks
+    )
+    return result, as_text(
+        [*lines, *(line for each in findings for line in render_finding(each)), f"Selftest: {result.status}"]
+    )

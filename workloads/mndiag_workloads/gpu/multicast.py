@@ -1,0 +1,56 @@
+"""The multicast groups that one GPU is in during a step. Its own is under the key None."""
+
+from contextlib import ExitStack
+from typing import Any
+
+from cuda.bindings import driver as cu
+
+from mndiag_workloads.gpu.driver import attribute, call
+from mndiag_workloads.gpu.memory import Buffer, Memory
+from mndiag_workloads.gpu.seam import GpuError
+from mndiag_workloads.messages import WAIVED
+
+
+class Groups:
+    def __init__(self, device: Any, memory: Memory) -> None:
+        # The memory that each group delivers to on this GPU.
+        self.received: dict[str | None, Buffer] = {}
+        self._device = device
+        self._memory = memory
+        self._groups: dict[str | None, Buffer] = {}
+        self._alignment = 0
+        self._bindings = ExitStack()
+
+    def _require_support(self) -> None:
+        if not attribute(self._device, "MULTICAST_SUPPORTED"):
+            raise GpuError("allocate", WAIVED, "the GPU or its fabric does not support multicast")
+
+    def create(self, size_bytes: int, members: int) -> bytes:
+        self._require_support()
+        self._groups[None], self._alignment = self._memory.create_group(size_bytes, members)
+        return self._memory.export(self._groups[None])
+
+    def join(self, source: str | None, ticket: bytes) -> None:
+        self._require_support()
+        if source is not None:
+            self._groups[source] = self._memory.attach(ticket)
+        call("import", cu.cuMulticastAddDevice, self._groups[source].handle, self._device)
+
+    def bind(self, source: str | None) -> None:
+        group = self._groups[source]
+        memory = self.received[source] = self._memory.allocate(group.size_bytes)
+        self._bindings.push(memory.teardown)
+        call("map", cu.cuMulticastBindMem, group.handle, 0, memory.handle, 0, group.size_bytes, 0)
+        self._bindings.callback(call, "release", cu.cuMulticastUnbind, group.handle, self._device, 0, group.size_bytes)
+
+    def address(self) -> int:
+        """Of this GPU's own group, mapped once every member has bound its memory."""
+        group = self._groups[None]
+        return group.address or group.map(self._memory.device, self._alignment).address
+
+    def leave(self) -> None:
+        self.received.clear()
+        with ExitStack() as teardown:
+            while self._groups:
+                teardown.push(self._groups.popitem()[1].teardown)
+            teardown.push(self._bindings)

@@ -1,0 +1,165 @@
+"""The work that goes on a GPU's stream: patterns, and gated, timed samples. It knows only addresses."""
+
+import contextlib
+import ctypes
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from cuda.bindings import driver as cu
+
+from mndiag_workloads.gpu.compiler import cached_cubin
+from mndiag_workloads.gpu.driver import attribute, call
+from mndiag_workloads.gpu.seam import GpuError, mismatch
+from mndiag_workloads.messages import MISMATCH, Step
+from mndiag_workloads.testcases import LATENCY_LOADS, TIMED_COPIES, WARM_UP_COPIES, Engine
+
+KERNELS = ("fill_pattern", "check_pattern", "chase_pattern", "copy_elements", "broadcast_elements", "wait_at_gate")
+_THREADS = 512
+_BLOCKS_TO_FILL_AN_SM = 4
+_WORD_BYTES = 8
+_ELEMENT_BYTES = 16
+_GATE_LIMIT_CYCLES = 20_000_000_000
+_WARM_UP_SHIFT_BYTES = 4096
+_WARM_UP_LOADS = 256
+_SPOILED = 0xDEADBEEF
+
+
+class _Pinned(ctypes.Structure):
+    """Host memory that the GPU reads and writes."""
+
+    _fields_ = (("gate_open", ctypes.c_uint64), ("tally", ctypes.c_uint64 * 2))
+
+
+class Stream:
+    def __init__(self, device: Any, size_bytes: int, folder: Path, teardown: ExitStack) -> None:
+        self._size_bytes = size_bytes
+        self._teardown = teardown
+        self._sm_count = attribute(device, "MULTIPROCESSOR_COUNT")
+        major, minor = (attribute(device, f"COMPUTE_CAPABILITY_{part}") for part in ("MAJOR", "MINOR"))
+        module = self._create(cu.cuModuleUnload, cu.cuModuleLoadData, cached_cubin(major * 10 + minor, folder))
+        # Getting a function loads it. Loading one lazily, behind a closed gate, can deadlock.
+        self._kernels = {name: call("open", cu.cuModuleGetFunction, module, name.encode()) for name in KERNELS}
+        self._stream = self._create(cu.cuStreamDestroy, cu.cuStreamCreate, cu.CUstream_flags.CU_STREAM_NON_BLOCKING)
+        self._start = self._create(cu.cuEventDestroy, cu.cuEventCreate, 0)
+        self._end = self._create(cu.cuEventDestroy, cu.cuEventCreate, 0)
+        self._tally = int(self._create(cu.cuMemFree, cu.cuMemAlloc, _Pinned.tally.size))
+        on_host, on_device = self.pin(ctypes.sizeof(_Pinned))
+        self._pinned = _Pinned.from_address(on_host)
+        self._gate = on_device + _Pinned.gate_open.offset
+
+    def _create(self, destroy: Any, create: Any, *arguments: object) -> Any:
+        created = call("open", create, *arguments)
+        self._teardown.callback(call, "release", destroy, created)
+        return created
+
+    def pin(self, size_bytes: int) -> tuple[int, int]:
+        """Host memory, by its address on the host and on the GPU."""
+        pinned = self._create(cu.cuMemFreeHost, cu.cuMemHostAlloc, size_bytes, cu.CU_MEMHOSTALLOC_DEVICEMAP)
+        return pinned, int(call("open", cu.cuMemHostGetDevicePointer, pinned, 0))
+
+    def _launch(self, step: Step, kernel: str, blocks: int, threads: int, *arguments: int) -> None:
+        """Every kernel parameter is 64 bits wide."""
+        parameters = (arguments, (ctypes.c_ulonglong,) * len(arguments))
+        shape = (blocks, 1, 1, threads, 1, 1)
+        call(step, cu.cuLaunchKernel, self._kernels[kernel], *shape, 0, self._stream, parameters, 0)
+
+    def _launch_pattern(self, step: Step, kernel: str, address: int, *arguments: int) -> None:
+        blocks, words = self._sm_count * _BLOCKS_TO_FILL_AN_SM, self._size_bytes // _WORD_BYTES
+        self._launch(step, kernel, blocks, _THREADS, address, words, *arguments)
+
+    def wait(self, step: Step) -> None:
+        call(step, cu.cuStreamSynchronize, self._stream)
+
+    def fill(self, address: int, seed: int) -> None:
+        self._launch_pattern("fill", "fill_pattern", address, seed)
+        self.wait("fill")
+
+    def spoil(self, address: int, size_bytes: int) -> None:
+        call("copy", cu.cuMemsetD32Async, address, _SPOILED, size_bytes // 4, self._stream)
+
+    def _copies(
+        self, engine: Engine, destination: int, source: int, size_bytes: int, count: int, flip: int = 0
+    ) -> None:
+        arguments = destination, source, size_bytes // _ELEMENT_BYTES, count
+        if engine == "multicast":
+            self._launch(
+                "copy", "broadcast_elements", self._sm_count * _BLOCKS_TO_FILL_AN_SM, _THREADS, *arguments, flip
+            )
+        elif engine == "sm":
+            self._launch("copy", "copy_elements", self._sm_count, _THREADS, *arguments)
+        else:
+            for _ in range(count):
+                call("copy", cu.cuMemcpyAsync, destination, source, size_bytes, self._stream)
+
+    @contextlib.contextmanager
+    def _behind_gate(self) -> Iterator[None]:
+        self._pinned.gate_open = 0
+        try:
+            self._launch("copy", "wait_at_gate", 1, 1, self._gate, _GATE_LIMIT_CYCLES)
+            yield
+        except BaseException:
+            self._pinned.gate_open = 1
+            self.wait("copy")
+            raise
+
+    @contextlib.contextmanager
+    def _timed(self) -> Iterator[None]:
+        call("copy", cu.cuEventRecord, self._start, self._stream)
+        yield
+        call("copy", cu.cuEventRecord, self._end, self._stream)
+
+    def arm_copies(self, engine: Engine, destination: int, source: int) -> None:
+        size, shift = self._size_bytes, _WARM_UP_SHIFT_BYTES
+        if engine != "multicast":
+            # The driver may load a kernel of its own for a first memset, which it cannot behind the gate.
+            self.spoil(destination, shift)
+        with self._behind_gate():
+            # The warm-up is shifted, so it never delivers the right bytes: a link that drops
+            # everything from here on, the spoiling included, still fails.
+            self._copies(engine, destination, source + shift, size - shift, WARM_UP_COPIES)
+            if engine == "multicast":
+                self._copies(engine, destination, source, size, 1, flip=_SPOILED)
+            else:
+                self.spoil(destination, size)
+            with self._timed():
+                self._copies(engine, destination, source, size, TIMED_COPIES)
+
+    def arm_chase(self, source: int, seed: int) -> None:
+        """The warm-up is shorter than the timed chain, so its tally cannot pass for that one's."""
+        self._clear_tally("copy")
+        with self._behind_gate():
+            self._launch("copy", "chase_pattern", 1, 1, source, _WARM_UP_LOADS, seed, self._tally)
+            with self._timed():
+                self._launch("copy", "chase_pattern", 1, 1, source, LATENCY_LOADS, seed, self._tally)
+
+    def release(self) -> float:
+        """The seconds between the events."""
+        self._pinned.gate_open = 1
+        self.wait("copy")
+        elapsed_ms: float = call("copy", cu.cuEventElapsedTime, self._start, self._end)
+        if not elapsed_ms > 0:
+            raise GpuError("copy", "NO_TIME_ELAPSED", f"the timed work took {elapsed_ms} ms")
+        return elapsed_ms / 1000
+
+    def _clear_tally(self, step: Step) -> None:
+        self._pinned.tally[:] = (0, 0)
+        call(step, cu.cuMemsetD32Async, self._tally, 0, _Pinned.tally.size // 4, self._stream)
+
+    def _read_tally(self) -> tuple[int, int]:
+        tally = self._pinned.tally
+        call("verify", cu.cuMemcpyDtoHAsync, ctypes.addressof(tally), self._tally, ctypes.sizeof(tally), self._stream)
+        self.wait("verify")
+        return tally[0], tally[1]
+
+    def verify(self, address: int, seed: int) -> None:
+        self._clear_tally("verify")
+        self._launch_pattern("verify", "check_pattern", address, seed, self._tally)
+        (right, from_end), words = self._read_tally(), self._size_bytes // _WORD_BYTES
+        if right != words:
+            raise mismatch(words - right, words, (words - from_end) * _WORD_BYTES)
+
+    def verify_chase(self) -> None:
+        if (right := self._read_tally()[0]) != LATENCY_LOADS:
+            raise GpuError("verify", MISMATCH, f"load {right + 1:,} of {LATENCY_LOADS:,} returned the wrong word")

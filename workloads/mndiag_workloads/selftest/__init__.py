@@ -1,0 +1,1 @@
+"""`mndiag selftest`: the GPU code on one GPU, shared by two processes."""

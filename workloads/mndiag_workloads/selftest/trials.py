@@ -1,0 +1,135 @@
+"""What the selftest tries. This process executes; a second one owns the memory at the far end."""
+
+import contextlib
+import multiprocessing
+import secrets
+import statistics
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from mndiag_workloads import linux
+from mndiag_workloads.gpu.cuda import CudaGpu
+from mndiag_workloads.gpu.driver import attribute, devices_by_uuid
+from mndiag_workloads.gpu.seam import GpuError
+from mndiag_workloads.messages import MISMATCH, Handles
+from mndiag_workloads.selftest.check import Check
+from mndiag_workloads.testcases import (
+    DESTINATION_BUFFER,
+    LATENCY,
+    READ_CE,
+    READ_SM,
+    SOURCE_BUFFER,
+    WRITE_CE,
+    WRITE_SM,
+    Engine,
+    Testcase,
+    gb_per_s,
+    short_name,
+)
+
+_SAMPLES = 3
+_second_rank: list[CudaGpu] = []
+
+
+def _open_second(uuid: str, size_bytes: int, handles: Handles, folder: Path) -> None:
+    linux.die_with_parent()
+    _second_rank.append(CudaGpu(uuid, size_bytes, handles, folder))
+
+
+def _ask_second(method: str, *arguments: object) -> Any:
+    return getattr(_second_rank[0], method)(*arguments)
+
+
+def _attempt(name: str, action: Callable[[], float | None]) -> Check:
+    try:
+        return Check(name, "Pass", gb_per_s=action())
+    except GpuError as error:
+        return Check(name, "Fail", str(error))
+
+
+class _Pair:
+    def __init__(self, first: CudaGpu, second: Callable[..., Any], size_bytes: int) -> None:
+        self._first = first
+        self._second = second
+        self._size_bytes = size_bytes
+
+    def transfer(self, testcase: Testcase, damage_at: int | None = None) -> None:
+        copy, seed, writes = testcase.copy(0, "first", "second"), secrets.randbits(64), testcase.direction == "write"
+        if writes:
+            self._first.fill(SOURCE_BUFFER, seed)
+        else:
+            self._second("fill", SOURCE_BUFFER, seed)
+        self._first.arm([copy], self._second("share", DESTINATION_BUFFER if writes else SOURCE_BUFFER), seed)
+        self._first.release()
+        if damage_at is not None:
+            self._first.stream.spoil(self._first.delivered_at(copy) + damage_at, 4)
+        if writes:
+            self._second("verify", copy, seed, b"")
+        else:
+            self._first.verify(copy, seed, b"")
+
+    def planted_corruption(self) -> None:
+        for offset in (0, self._size_bytes - 4):
+            try:
+                self.transfer(READ_SM, offset)
+            except GpuError as error:
+                if error.error != MISMATCH or not error.detail.startswith("1 of "):
+                    raise
+            else:
+                raise GpuError("verify", "CORRUPTION_MISSED", f"a wrong word at byte {offset:,} was not noticed")
+
+
+def _between_ranks(uuid: str, size_bytes: int, handles: Handles, folder: Path) -> Iterator[Check]:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+
+        def second(method: str, *arguments: object) -> Any:
+            return pool.submit(_ask_second, method, *arguments).result()
+
+        first = CudaGpu(uuid, size_bytes, handles, folder)
+        pool.submit(_open_second, uuid, size_bytes, handles, folder).result()
+        pair = _Pair(first, second, size_bytes)
+        for testcase in (WRITE_CE, READ_CE, WRITE_SM, READ_SM, LATENCY):
+            yield _attempt(
+                f"two ranks, {handles} handles: {short_name(testcase.name)}", partial(pair.transfer, testcase)
+            )
+        yield _attempt(f"two ranks, {handles} handles: planted corruption is caught", pair.planted_corruption)
+        first.forget()
+        second("close")
+        first.close()
+
+
+def _rate(gpu: CudaGpu, engine: Engine, source: int, size_bytes: int) -> float:
+    rates, destination = [], gpu.address(DESTINATION_BUFFER)
+    for seed in (secrets.randbits(64) for _ in range(_SAMPLES)):
+        gpu.stream.fill(source, seed)
+        gpu.stream.arm_copies(engine, destination, source)
+        rates.append(gb_per_s(size_bytes, gpu.stream.release()))
+        gpu.stream.verify(destination, seed)
+    return round(statistics.median(rates), 2)
+
+
+def _within_one_rank(uuid: str, size_bytes: int, folder: Path) -> Iterator[Check]:
+    with contextlib.closing(CudaGpu(uuid, size_bytes, "fd", folder)) as gpu:
+        engines: tuple[tuple[Engine, str], ...] = (("ce", "copy engine"), ("sm", "kernel"))
+        for path, source in (
+            ("local copy", gpu.address(SOURCE_BUFFER)),
+            ("host to device", gpu.stream.pin(size_bytes)[1]),
+        ):
+            for engine, by in engines:
+                yield _attempt(f"{path}, {by}", partial(_rate, gpu, engine, source, size_bytes))
+
+
+def trials(uuid: str, size_bytes: int, has_imex_channel: bool, folder: Path) -> Iterator[Check]:
+    try:
+        yield from _within_one_rank(uuid, size_bytes, folder)
+        yield from _between_ranks(uuid, size_bytes, "fd", folder)
+        if has_imex_channel and attribute(devices_by_uuid()[uuid], "HANDLE_TYPE_FABRIC_SUPPORTED"):
+            yield from _between_ranks(uuid, size_bytes, "fabric", folder)
+        else:
+            yield Check("two ranks, fabric handles", "Skip", "no IMEX channel, or a GPU without them")
+        yield Check("multicast", "Skip", "its kernel loads, but needs two GPUs: run a broadcast testcase")
+    except GpuError as error:
+        yield Check("CUDA", "Fail", str(error), refusal=None if error.sticky else "cuda-set-up")
