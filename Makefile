@@ -16,6 +16,7 @@ demo: $(call stamp,demo)
 	$(VENV)/bin/mndiag --simulate healthy --gpuPairs all
 
 test: $(call stamp,dev)
+	$(VENV)/bin/python -m compileall -q mndiag workloads
 	$(VENV)/bin/python -m pytest -m "not rack" --numprocesses 3 --dist worksteal $(PYTEST_ARGS)
 	$(VENV)/bin/python -m pytest -m rack $(PYTEST_ARGS)
 
@@ -26,6 +27,7 @@ lint: $(call stamp,dev)
 	$(VENV)/bin/lint-imports --no-cache
 
 benchmark: $(call stamp,dev)
+	$(VENV)/bin/python -m compileall -q mndiag workloads
 	$(VENV)/bin/python -m benchmarks $(BENCHMARKS)
 
 $(VENV)/bin/python:

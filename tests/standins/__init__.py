@@ -65,7 +65,7 @@ def build(folder, kernels=KERNELS):
         ],
         "libnvidia-ml.so.1": [HERE / "nvml.c"],
     }
-    warnings = ["-Wall", "-Wno-unused-function", "-Wno-unknown-pragmas"]
+    warnings = ["-Wall", "-Wno-unused-function", "-Wno-unknown-pragmas", "-Wno-maybe-uninitialized"]
     for name, sources in libraries.items():
         flags = ["-O2", "-shared", "-fPIC", "-pthread", f"-Wl,-soname,{name},-Bsymbolic", f"-I{HERE}", *warnings]
         subprocess.run(["gcc", *flags, *_include_flags(), *sources, "-o", folder / name, "-ldl"], check=True)

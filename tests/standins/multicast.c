@@ -82,7 +82,8 @@ CUresult cuMulticastUnbind(CUmemGenericAllocationHandle handle, CUdevice device,
   REQUIRE(offset == 0 && size > 0 && descriptor_of(handle, true, size) >= 0 && is_device(device), CUDA_ERROR_INVALID_VALUE);
   struct Member *me = member(roster_of(descriptor_of(handle, true, size)), device);
   REQUIRE(me && me->pid == getpid(), CUDA_ERROR_INVALID_VALUE);
-  me->pid = 0, close(me->descriptor);
+  me->pid = 0;
+  close(me->descriptor);
   live[BINDINGS]--;
   return CUDA_SUCCESS;
 }

@@ -45,3 +45,8 @@ def peer_pid_and_uid(connection: socket.socket) -> tuple[int, int]:
     layout = struct.Struct("iII")
     pid, uid, _ = layout.unpack(connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, layout.size))
     return pid, uid
+
+
+def exit_now() -> None:
+    """Run the libraries' own exit handlers, but skip the slow dismantling of the interpreter."""
+    _libc.exit(0)

@@ -118,7 +118,7 @@ class Prepare(Message, frozen=True):
     assignments: tuple[Assignment, ...]
     remaining_s: float
     watch_processes: bool
-    # Where simulated GPUs that share a machine keep the rack's common state.
+    # A folder in common, where one machine plays several hosts.
     rack_folder: str | None = None
 
 

@@ -42,7 +42,8 @@ def mpirun_command(mpirun: str, order: StartMpirun, relay: str) -> list[str]:
         "pml": "ob1",
         "btl": "self,vader,tcp" if len(order.slots) > 1 else "self,vader",
         "coll": "basic,libnbc",
-        "mpi_yield_when_idle": "1",
+        # The ranks do their own waiting.
+        "mpi_yield_when_idle": "0",
     }
     for layer in ("oob", "btl"):
         chosen = any(

@@ -7,15 +7,16 @@ extern "C" __global__ void __launch_bounds__(512, 1)
 copy_elements(uint4 *destination, const uint4 *source, unsigned long long elements,
               unsigned long long repeats) {
   const unsigned long long stride = (unsigned long long)gridDim.x * blockDim.x;
-  for (unsigned long long repeat = 0; repeat < repeats; repeat++) {
-    unsigned long long i = (unsigned long long)blockIdx.x * blockDim.x + threadIdx.x;
-    for (; i + (LOADS_IN_FLIGHT - 1) * stride < elements; i += LOADS_IN_FLIGHT * stride) {
+  const unsigned long long first = (unsigned long long)blockIdx.x * blockDim.x + threadIdx.x;
+  for (unsigned long long repeat = 0; repeat < repeats; repeat++)
+    // The last batch may be short, but is still a batch: single loads would leave the link idle.
+    for (unsigned long long i = first; i < elements; i += LOADS_IN_FLIGHT * stride) {
       uint4 batch[LOADS_IN_FLIGHT];
 #pragma unroll
-      for (int k = 0; k < LOADS_IN_FLIGHT; k++) batch[k] = __ldcg(&source[i + k * stride]);
+      for (int k = 0; k < LOADS_IN_FLIGHT; k++)
+        if (i + k * stride < elements) batch[k] = __ldcg(&source[i + k * stride]);
 #pragma unroll
-      for (int k = 0; k < LOADS_IN_FLIGHT; k++) destination[i + k * stride] = batch[k];
+      for (int k = 0; k < LOADS_IN_FLIGHT; k++)
+        if (i + k * stride < elements) destination[i + k * stride] = batch[k];
     }
-    for (; i < elements; i += stride) destination[i] = __ldcg(&source[i]);
-  }
 }

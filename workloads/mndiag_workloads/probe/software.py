@@ -40,8 +40,8 @@ def read_mpi(named_mpirun: str | None) -> Mpi:
     if named_mpirun:
         candidates = [Path(named_mpirun)]
     else:
-        mapped = (Path(region.path) for region in psutil.Process().memory_maps())
-        libraries = [path for path in mapped if re.match(r"libmpi[.-]", path.name)]
+        mapped = {line.split(maxsplit=5)[-1] for line in Path("/proc/self/maps").read_text().splitlines()}
+        libraries = [Path(path) for path in mapped if re.search(r"/libmpi[.-][^/]*$", path)]
         folders = [prefix / "bin" for library in libraries for prefix in library.parents[1:4]]
         candidates = [folder / name for folder in folders for name in ("mpirun.openmpi", "mpirun")]
     for mpirun in candidates:

@@ -1,12 +1,13 @@
 """What mpirun starts, once for each GPU."""
 
 import os
-import traceback
+import sys
 from pathlib import Path
 
 from mndiag_workloads import linux
 from mndiag_workloads.gpu.seam import Gpu, GpuError
 from mndiag_workloads.messages import Briefing
+from mndiag_workloads.rank.doorbell import Doorbell
 from mndiag_workloads.rank.uplink import Uplink
 
 
@@ -35,11 +36,14 @@ def main() -> None:
     # shared-memory files then vanish with the agent's folder.
     for transport in ("sm", "vader"):
         os.environ[f"OMPI_MCA_btl_{transport}_backing_directory"] = uplink.briefing.folder
+    doorbell = Doorbell(uplink.briefing.rack_folder, uplink.briefing.work.launch, rank)
 
     from mndiag_workloads.rank.executor import Executor
     from mndiag_workloads.rank.peers import Peers
 
-    Executor(uplink, Peers(uplink.keep_alive)).run(lambda: _open_gpu(uplink.briefing))
+    peers = Peers(doorbell, uplink.keep_alive)
+    Executor(uplink, peers).run(lambda: _open_gpu(uplink.briefing))
+    peers.finalize()
 
 
 if __name__ == "__main__":
@@ -47,5 +51,6 @@ if __name__ == "__main__":
         main()
     except BaseException:
         # An ordinary exit would wait in MPI_Finalize for ranks that are waiting for this one.
-        traceback.print_exc()
+        sys.excepthook(*sys.exc_info())
         os._exit(1)
+    linux.exit_now()

@@ -41,6 +41,7 @@ class Executor:
         self._uplink.send(Ready(self._me))
         self._uplink.announce("idle", self._work.patience_s)
         for stretch in (self._assignment.parallel, self._assignment.serial):
+            self._peers.one_at_a_time = stretch is self._assignment.serial
             for turn in stretch:
                 if turn.after is not None:
                     self._peers.await_turn(turn.after)

@@ -7,64 +7,96 @@ import mmap
 import os
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import msgspec
 from mpi4py import MPI
 
+from mndiag_workloads.rank.doorbell import Doorbell
+
 _NOTE, _TURN = 1, 2
 _SPIN_S = 0.0005
 _GATE_SPIN_S = 0.05
-_LONGEST_NAP_S = 0.004
+_LONGEST_NAP_S = 0.002
+# A rank on this machine rings when it has sent something.
+_NAP_UNTIL_RING_S = 0.2
 _MAX_NOTE_BYTES = 16 << 20
 _decode_notes = msgspec.msgpack.Decoder(list[bytes]).decode
 
 
+def _nap(waited_s: float) -> None:
+    time.sleep(min(waited_s / 8, _LONGEST_NAP_S))
+
+
 class Peers:
-    def __init__(self, keep_alive: Callable[[], None]) -> None:
+    def __init__(self, doorbell: Doorbell, keep_alive: Callable[[], None]) -> None:
+        # Then the cores are free, and a short spin is quicker than being woken.
+        self.one_at_a_time = False
         self._world = MPI.COMM_WORLD
         self._rank = self._world.Get_rank()
+        self._doorbell = doorbell
         self._keep_alive = keep_alive
         # Mapped, so that only the part in use takes memory.
         self._inbox = mmap.mmap(-1, _MAX_NOTE_BYTES)
         self._status = MPI.Status()
 
-    def _wait(self, request: MPI.Request, spin_s: float = _SPIN_S) -> None:
+    def _wait(self, request: MPI.Request, spin_s: float, rest: Callable[[float], None]) -> None:
         started_at = time.monotonic()
-        self._keep_alive()
         while not request.Test(self._status):
-            waited_s = time.monotonic() - started_at
-            if waited_s < spin_s:
+            if (waited_s := time.monotonic() - started_at) < spin_s:
                 os.sched_yield()
             else:
-                time.sleep(min(waited_s / 8, _LONGEST_NAP_S))
+                rest(waited_s)
                 self._keep_alive()
 
-    def _receive(self, rank: int, tag: int, spin_s: float) -> bytes:
-        self._wait(self._world.Irecv(self._inbox, rank, tag), spin_s)
+    def _nap_until_rung(self, _: float) -> None:
+        self._doorbell.nap(_NAP_UNTIL_RING_S)
+
+    def _ring_and_nap(self, rank: int, waited_s: float) -> None:
+        """A long message moves only while its receiver is awake."""
+        self._doorbell.ring(rank)
+        _nap(waited_s)
+
+    def _expect(self, rank: int, tag: int) -> MPI.Request:
+        return self._world.Irecv(self._inbox, rank, tag)
+
+    def _receive(self, request: MPI.Request, rank: int, spin_s: float) -> bytes:
+        if self._doorbell.is_nearby(rank):
+            self._wait(request, spin_s if self.one_at_a_time else 0, self._nap_until_rung)
+        else:
+            self._wait(request, spin_s, _nap)
         return self._inbox[: self._status.Get_count()]
 
     def _send(self, ranks: Sequence[int], tag: int, data: bytes) -> None:
-        for request in [self._world.Isend(data, rank, tag) for rank in ranks]:
-            self._wait(request)
+        for rank in ranks:
+            if not (request := self._world.Isend(data, rank, tag)).Test():
+                self._wait(request, 0, partial(self._ring_and_nap, rank))
+            self._doorbell.ring(rank)
 
     def gather(self, ranks: Sequence[int], note: bytes, spin: bool = False) -> list[bytes]:
         """Every member's note, once all have given one. Two swap directly; more go through the first."""
+        self._keep_alive()
         spin_s = _GATE_SPIN_S if spin else _SPIN_S
-        others = [rank for rank in ranks if rank != self._rank]
-        if len(others) > 1 and self._rank == ranks[0]:
-            notes = [note, *(self._receive(rank, _NOTE, spin_s) for rank in others)]
+        if len(ranks) > 2 and self._rank == ranks[0]:
+            others = ranks[1:]
+            notes = [note, *(self._receive(self._expect(rank, _NOTE), rank, spin_s) for rank in others)]
             self._send(others, _NOTE, msgspec.msgpack.encode(notes))
             return notes
-        sending = self._world.Isend(note, others[0], _NOTE)
-        answer = self._receive(others[0], _NOTE, spin_s)
-        self._wait(sending)
-        return _decode_notes(answer) if len(others) > 1 else [note, answer]
+        other = ranks[self._rank == ranks[0]]
+        request = self._expect(other, _NOTE)
+        self._send((other,), _NOTE, note)
+        answer = self._receive(request, other, spin_s)
+        return _decode_notes(answer) if len(ranks) > 2 else [note, answer]
 
     def await_turn(self, rank: int) -> None:
-        self._receive(rank, _TURN, spin_s=0)
+        self._receive(self._expect(rank, _TURN), rank, spin_s=0)
 
     def hand_turn(self, ranks: Sequence[int]) -> None:
         self._send(ranks, _TURN, b"")
 
     def barrier(self) -> None:
-        self._wait(self._world.Ibarrier(), spin_s=0)
+        self.one_at_a_time = False
+        self.gather(range(self._world.Get_size()), b"")
+
+    def finalize(self) -> None:
+        MPI.Finalize()

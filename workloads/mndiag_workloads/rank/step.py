@@ -4,10 +4,12 @@ All members go through the same stages, and after each they swap notes. So a fai
 both ends, nobody is left waiting, and the step's other copies go on.
 """
 
-import contextlib
+# The lambdas here are called at once, never after their loop has moved on.
+# ruff: noqa: B023
+
 import hashlib
-import statistics
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 import msgspec
 
@@ -17,8 +19,13 @@ from mndiag_workloads.rank.peers import Peers
 from mndiag_workloads.rank.uplink import Uplink
 from mndiag_workloads.testcases import LATENCY_LOADS, Copy, gb_per_s
 
+# Odd, and unrelated to the pattern's own stride, so that no sample is another one shifted.
+_SAMPLE_STRIDE = 0xD1342543DE82EF95
 
-class _Note(msgspec.Struct, omit_defaults=True):
+Result = TypeVar("Result")
+
+
+class _Note(msgspec.Struct, omit_defaults=True, gc=False):
     gpu: str
     # The sender's GPU takes no further part; its other copies are left for a later launch.
     out: bool = False
@@ -33,160 +40,157 @@ class _Note(msgspec.Struct, omit_defaults=True):
 _encode, _decode = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder(_Note).decode
 
 
+def _median(values: list[float]) -> float:
+    """Not from `statistics`, whose imports every rank would pay for."""
+    ordered, middle = sorted(values), len(values) // 2
+    return (ordered[middle] + ordered[-middle - 1]) / 2
+
+
 class StepRun:
     def __init__(self, turn: Turn, gpu: Gpu | None, uplink: Uplink, peers: Peers) -> None:
         """Without a GPU, the rank only tells the others so."""
         self.poisoned = False
         self.failed: dict[Copy, Failure] = {}
         self._turn = turn
+        self._gpu = gpu
         self._uplink = uplink
         self._peers = peers
         self._work = uplink.briefing.work
         self._me = uplink.briefing.assignment.gpu
-        self._gpu = gpu
-        self._alive = list(turn.copies)
         self._note = _Note(self._me, out=gpu is None)
         self._notes: dict[str, _Note] = {}
-        self._seconds: dict[Copy, list[float]] = {copy: [] for copy in turn.copies}
+        self._seeds = {copy.id: self._first_seed(copy) for copy in turn.copies}
+        self._seconds: dict[int, list[float]] = {copy.id: [] for copy in turn.copies}
         self._announced: int | None = None
+        self._keep(list(turn.copies))
+
+    def _first_seed(self, copy: Copy) -> int:
+        name = f"{self._work.nonce} {self._work.launch} {self._turn.id} {copy.source} {copy.source_buffer}"
+        return int.from_bytes(hashlib.blake2b(name.encode(), digest_size=8).digest())
+
+    def _seed(self, copy: Copy, sample: int) -> int:
+        return (self._seeds[copy.id] + sample * _SAMPLE_STRIDE) % 2**64
+
+    def _keep(self, alive: list[Copy]) -> None:
+        """Sort the copies that go on by this rank's part in them."""
+        self._alive = alive
+        self._executed: list[Copy] = []
+        self._served: list[Copy] = []
+        self._received: list[Copy] = []
+        self._sent: dict[int, list[Copy]] = {}
+        for copy in alive:
+            if copy.executor == self._me:
+                self._executed.append(copy)
+            elif copy.engine != "multicast":
+                self._served.append(copy)
+            if copy.destination == self._me:
+                self._received.append(copy)
+            else:
+                self._sent.setdefault(copy.source_buffer, []).append(copy)
 
     def _swap(self, spin: bool = False) -> bool:
         """End a stage. False once no member has anything left to do."""
-        self._note.busy = bool(self._alive)
+        self._note.busy, busy, trouble = bool(self._alive), False, False
         self._uplink.advance()
-        notes = list(map(_decode, self._peers.gather(self._turn.ranks, _encode(self._note), spin)))
-        self._notes = {note.gpu: note for note in notes}
+        for data in self._peers.gather(self._turn.ranks, _encode(self._note), spin):
+            note = _decode(data)
+            self._notes[note.gpu] = note
+            busy, trouble = busy or note.busy, trouble or note.out or bool(note.failures)
         self._note = _Note(self._me, out=self._note.out)
-        if any(note.out or note.failures for note in notes):
+        if trouble:
             for copy in self._alive:
-                ends = [self._notes[gpu].failures.get(copy.id) for gpu in copy.ends]
-                if failures := list(filter(None, ends)):
+                if failures := list(filter(None, (self._notes[gpu].failures.get(copy.id) for gpu in copy.ends))):
                     self.failed[copy] = max(failures, key=lambda failure: failure.sticky)
-            out = {note.gpu for note in notes if note.out}
-            self._alive = [copy for copy in self._alive if copy not in self.failed and out.isdisjoint(copy.ends)]
-        return any(note.busy for note in notes)
+            out = {note.gpu for note in self._notes.values() if note.out}
+            self._keep([copy for copy in self._alive if copy not in self.failed and out.isdisjoint(copy.ends)])
+        return busy
 
-    @contextlib.contextmanager
-    def _for(self, copies: Sequence[Copy]) -> Iterator[None]:
-        """A hang or an error inside belongs to these copies."""
+    def _do(self, copies: Sequence[Copy], action: Callable[[Gpu], Result]) -> Result | None:
+        """The action's result, or None. A hang or an error in it belongs to these copies."""
+        if self._gpu is None or self._note.out:
+            return None
         if self._announced != copies[0].id:
             self._announced = copies[0].id
             self._uplink.announce("copy", self._work.patience_for(self._turn.load), copies[0].id)
-        self._uplink.keep_alive()
         try:
-            yield
+            return action(self._gpu)
         except GpuError as error:
             failure = Failure(self._me, error.step, error.error, error.detail, error.sticky)
             self._note.failures.update((copy.id, failure) for copy in copies)
             self.poisoned = self._note.out = error.sticky
+            return None
 
-    def _usable(self, copies: list[Copy]) -> Iterator[Copy]:
-        return (copy for copy in copies if not self.poisoned and copy.id not in self._note.failures)
+    def _agreed(self) -> bool:
+        self._swap()
+        return not any(note.failures for note in self._notes.values())
 
-    def _executed(self) -> list[Copy]:
-        return [copy for copy in self._alive if copy.executor == self._me]
-
-    def _seed(self, copy: Copy, sample: int) -> int:
-        name = f"{self._work.nonce} {self._work.launch} {self._turn.id} {copy.source} {copy.source_buffer} {sample}"
-        return int.from_bytes(hashlib.blake2b(name.encode(), digest_size=8).digest())
-
-    def _in_each_group(self, action: Callable[[str | None], None]) -> None:
-        if executed := self._executed():
-            with self._for(executed):
-                action(None)
-        for copy in self._usable([copy for copy in self._alive if copy.destination == self._me]):
-            with self._for([copy]):
-                action(copy.source)
-
-    def _form_groups(self, gpu: Gpu | None) -> None:
+    def _form_groups(self) -> bool:
         """Binding waits for every member, so it begins only when all have said that they joined."""
+        self._swap()
+        groups: list[tuple[str | None, list[Copy]]] = [(None, self._executed)] if self._executed else []
+        groups += [(copy.source, [copy]) for copy in self._received]
+        if self._executed:
+            self._note.group_ticket = (
+                self._do(self._executed, lambda gpu: gpu.create_group(len(self._executed) + 1)) or b""
+            )
+        if not self._agreed():
+            return False
+        for source, copies in groups:
+            self._do(copies, lambda gpu: gpu.join_group(source, self._notes[source or self._me].group_ticket))
+        if not self._agreed():
+            return False
+        for source, copies in groups:
+            self._do(copies, lambda gpu: gpu.bind_group(source))
+        return self._agreed()
 
-        def agreed() -> bool:
-            self._swap()
-            return not any(note.failures for note in self._notes.values())
+    def _prepare(self, sample: int) -> None:
+        for buffer, copies in self._sent.items():
+            self._do(copies, lambda gpu: gpu.fill(buffer, self._seed(copies[0], sample)))
+        for copy in self._served:
+            buffer = copy.source_buffer if copy.source == self._me else copy.destination_buffer
+            self._note.tickets[copy.id] = self._do((copy,), lambda gpu: gpu.share(buffer)) or b""
 
-        if gpu is not None and (executed := self._executed()):
-            with self._for(executed):
-                self._note.group_ticket = gpu.create_group(len(executed) + 1)
-        if agreed():
-            tickets = {name: note.group_ticket for name, note in self._notes.items()}
-            if gpu is not None:
-                self._in_each_group(lambda source: gpu.join_group(source, tickets[source or self._me]))
-            if agreed():
-                if gpu is not None:
-                    self._in_each_group(gpu.bind_group)
-                if agreed():
-                    return
-        # A group that lacks a member is useless. The copies that did not fail are left for a later launch.
-        self._alive = []
-
-    def _prepare(self, gpu: Gpu, sample: int) -> None:
-        sources: dict[int, list[Copy]] = {}
-        for copy in self._alive:
-            if copy.source == self._me:
-                sources.setdefault(copy.source_buffer, []).append(copy)
-        for buffer, copies in sources.items():
-            if not self.poisoned:
-                with self._for(copies):
-                    gpu.fill(buffer, self._seed(copies[0], sample))
-        for copy in self._usable(
-            [copy for copy in self._alive if copy.peer == self._me and copy.engine != "multicast"]
-        ):
-            with self._for([copy]):
-                served = copy.source_buffer if copy.source == self._me else copy.destination_buffer
-                self._note.tickets[copy.id] = gpu.share(served)
-
-    def _execute(self, gpu: Gpu | None, sample: int) -> None:
-        executed, armed = self._executed(), False
-        if gpu is not None and executed:
-            with self._for(executed):
-                ticket = self._notes[executed[0].peer].tickets.get(executed[0].id, b"")
-                gpu.arm(executed, ticket, self._seed(executed[0], sample))
-                armed = True
+    def _execute(self, sample: int) -> None:
+        if executed := self._executed:
+            ticket = self._notes[executed[0].peer].tickets.get(executed[0].id, b"")
+            self._do(executed, lambda gpu: gpu.arm(executed, ticket, self._seed(executed[0], sample)))
+        armed = executed and not self._note.failures
         if self._turn.concurrent:
-            # The first swap may end in naps; the second, in which everyone spins, lines the gates up.
+            # The first swap may end in naps; the second, in which remote members spin, lines the gates up.
             self._swap()
             self._swap(spin=True)
-        if gpu is not None and armed:
-            with self._for(executed):
-                self._note.timing = gpu.release()
+        if armed:
+            self._note.timing = self._do(executed, lambda gpu: gpu.release())
 
-    def _verify(self, gpu: Gpu, sample: int) -> None:
-        for copy in self._usable([copy for copy in self._alive if copy.destination == self._me]):
+    def _verify(self, sample: int) -> None:
+        for copy in self._received:
             timing = self._notes[copy.executor].timing
             assert timing is not None
-            with self._for([copy]):
-                gpu.verify(copy, self._seed(copy, sample), timing.receipt)
-                self._seconds[copy].append(timing.seconds)
+            self._do((copy,), lambda gpu: gpu.verify(copy, self._seed(copy, sample), timing.receipt))
+            self._seconds[copy.id].append(timing.seconds)
 
     def _outcome(self, copy: Copy) -> Outcome:
         if copy in self.failed:
             return Outcome(copy.id, failure=self.failed[copy])
+        seconds = self._seconds[copy.id]
         if copy.engine == "latency":
-            return Outcome(copy.id, latency_ns=statistics.median(self._seconds[copy]) / LATENCY_LOADS * 1e9)
-        return Outcome(
-            copy.id, statistics.median(gb_per_s(self._work.size_bytes, each) for each in self._seconds[copy])
-        )
+            return Outcome(copy.id, latency_ns=_median(seconds) / LATENCY_LOADS * 1e9)
+        return Outcome(copy.id, _median([gb_per_s(self._work.size_bytes, each) for each in seconds]))
 
     def run(self) -> None:
         """The destination's owner reports each copy that failed, or that passed every sample."""
-        gpu = self._gpu
-        self._swap()
-        if self._turn.copies[0].engine == "multicast":
-            self._form_groups(gpu)
+        if self._turn.copies[0].engine == "multicast" and not self._form_groups():
+            # A group that lacks a member is useless. The copies that did not fail are left for a later launch.
+            self._keep([])
         for sample in range(self._work.samples):
-            if gpu is not None:
-                self._prepare(gpu, sample)
+            self._prepare(sample)
             if not self._swap():
                 break
-            self._execute(gpu, sample)
+            self._execute(sample)
             self._swap()
-            if gpu is not None:
-                self._verify(gpu, sample)
+            self._verify(sample)
         else:
+            # This also ends every copy that a poisoned rank could not verify.
             self._swap()
-        if self._announced is not None:
-            self._uplink.announce("idle", self._work.patience_s)
-        for copy in (*self.failed, *self._alive):
-            if copy.destination == self._me:
-                self._uplink.send(self._outcome(copy))
+        outcomes = [self._outcome(copy) for copy in (*self.failed, *self._alive) if copy.destination == self._me]
+        self._uplink.announce("idle", self._work.patience_s, first=outcomes)

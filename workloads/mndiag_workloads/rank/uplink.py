@@ -4,6 +4,7 @@ import os
 import socket
 import threading
 import time
+from collections.abc import Sequence
 
 import msgspec
 
@@ -34,11 +35,14 @@ class Uplink:
     def send(self, message: Message) -> None:
         self._socket.sendall(encode(message))
 
-    def announce(self, step: Step, quiet_s: float, copy: int | None = None) -> None:
-        """Tell the watchdog what this rank is about to do, and how long it may be silent over it."""
-        self._pulse = Pulse(quiet_s + _PULSE_INTERVAL_S, step, copy)
-        self._pulse_due_at = 0.0
-        self.keep_alive()
+    def announce(self, step: Step, quiet_s: float, copy: int | None = None, first: Sequence[Message] = ()) -> None:
+        """Tell the watchdog what this rank is about to do, and how long it may be silent over it.
+
+        Messages that go `first` share the write, and so wake the agent only once.
+        """
+        self._pulse = Pulse(quiet_s + _PULSE_INTERVAL_S, step, copy, self._progress)
+        self._pulse_due_at = time.monotonic() + _PULSE_INTERVAL_S
+        self._socket.sendall(b"".join(map(encode, (*first, self._pulse))))
 
     def keep_alive(self) -> None:
         """Called between GPU calls and while waiting for others, so that only a stuck rank is silent."""

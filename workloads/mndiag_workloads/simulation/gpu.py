@@ -44,7 +44,7 @@ class SimulatedGpu:
             self._poisoned = True
         if self._poisoned:
             raise GpuError(step, model.STICKY_ERROR, "simulated", sticky=True)
-        if step != "idle":
+        if step != "idle" and self._scenario.faults:
             if self._scenario.find("crash", self._gpu):
                 os.kill(os.getpid(), signal.SIGKILL)
             if self._scenario.find("noisy_link", self._gpu):

@@ -1,7 +1,7 @@
 """What a scenario does to one transfer. Pure, so that drills can run it without processes."""
 
+import hashlib
 import math
-import random
 from collections.abc import Sequence
 from typing import Literal
 
@@ -28,8 +28,9 @@ class Effect(Record, frozen=True):
     bystanders: int = 0
 
 
-def _dice(scenario: Scenario, *keys: object) -> random.Random:
-    return random.Random(" ".join(map(str, (scenario.seed, *keys))))
+def _chance(scenario: Scenario, *keys: object) -> float:
+    """From 0 up to 1, and the same in every process."""
+    return int.from_bytes(hashlib.blake2b(repr((scenario.seed, keys)).encode(), digest_size=6).digest()) / 2**48
 
 
 def imports_fail(scenario: Scenario, gpu: str, peer: str) -> bool:
@@ -48,7 +49,7 @@ def effect(scenario: Scenario, copy: Copy, launch: int) -> Effect:
         if fault.kind == "bad_pair" and {*fault.at, fault.peer} == set(ends):
             return Effect("sticky")
         touched = fault.kind == "flaky" and not set(fault.at).isdisjoint(ends)
-        if touched and _dice(scenario, fault.at, launch, copy.id).random() < fault.probability:
+        if touched and _chance(scenario, fault.at, launch, copy.id) < fault.probability:
             return Effect("sticky")
     return Effect("corrupt" if scenario.find("corrupt", copy.source) else "none")
 
@@ -72,7 +73,7 @@ def sample_seconds(
         # The slowest end sets the pace; a factor above 1 stands for a measurement gone wrong.
         speed = min(speeds) if min(speeds) < 1 else max(speeds)
         speed *= math.prod(fault.factor for fault in scenario.faults if fault.kind == "slow_fabric")
-    speed *= 1 + _dice(scenario, launch, copy.id, sample).uniform(-_NOISE, _NOISE)
+    speed *= 1 + _NOISE * (2 * _chance(scenario, launch, copy.id, sample) - 1)
     if copy.engine == "latency":
         return LATENCY_LOADS * _LATENCY_S / speed
     shape = TESTCASES[copy.testcase].shape
@@ -86,4 +87,4 @@ def sample_seconds(
 
 def bystanders(scenario: Scenario, gpus: list[str], copy: Copy, count: int) -> list[str]:
     others = [gpu for gpu in gpus if gpu not in copy.ends]
-    return _dice(scenario, "bystanders").sample(others, min(count, len(others)))
+    return sorted(others, key=lambda gpu: _chance(scenario, gpu))[:count]

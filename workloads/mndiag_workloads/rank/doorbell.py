@@ -1,0 +1,32 @@
+"""Waking a rank on the same machine. MPI has no way to sleep until a message comes; this is one."""
+
+import os
+import select
+import socket
+
+
+class Doorbell:
+    """Only ever a hint: a lost ring costs a nap, and a stray one costs a look."""
+
+    def __init__(self, folder: str, launch: int, rank: int) -> None:
+        self._prefix = f"{folder}/bell-{launch}-"
+        self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK)
+        self._socket.bind(f"{self._prefix}{rank}")
+        self._nearby: dict[int, bool] = {}
+
+    def is_nearby(self, rank: int) -> bool:
+        """Known once MPI has started, since every rank makes its bell before that."""
+        if rank not in self._nearby:
+            self._nearby[rank] = os.path.exists(f"{self._prefix}{rank}")
+        return self._nearby[rank]
+
+    def ring(self, rank: int) -> None:
+        if self.is_nearby(rank):
+            try:  # noqa: SIM105 - `suppress` would double the cost of a ring
+                self._socket.sendto(b"", f"{self._prefix}{rank}")
+            except OSError:
+                pass
+
+    def nap(self, seconds: float) -> None:
+        if select.select([self._socket], [], [], seconds)[0]:
+            self._socket.recv(1)
