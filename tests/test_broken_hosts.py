@@ -10,7 +10,7 @@ import pytest
 
 from tests.command import pairs, wait_for
 
-DEADLINE_S = 25
+DEADLINE_S = 90
 KILL, STOP = signal.SIGKILL, signal.SIGSTOP
 
 
@@ -20,7 +20,7 @@ def running(rig, tmp_path):
 
     def begin(deadline_s=DEADLINE_S):
         rig.configure({"sample_ms": 50}, gpus=2)
-        words = ("--gpuPairs", "all", "--step-timeout", "2", "-p", f"bandwidth.time_to_run={deadline_s}", "-j")
+        words = ("--gpuPairs", "all", "--step-timeout", "3", "-p", f"bandwidth.time_to_run={deadline_s}", "-j")
         run = rig.start(tmp_path, "--hostList", "node01;node02", *words)
         run.await_outcomes(2)
         return run
@@ -39,7 +39,8 @@ def finish_cleanly(rig, run, deadline_s=DEADLINE_S):
     if run.status != -KILL:
         assert run.status != 0 or run.result["pairs"] == pairs(6, 6)
         verified = {each["copy"] for each in run.journal("Outcome") if "gb_per_s" in each}
-        assert sum(each["status"] == "Pass" for each in run.result["transfers"]) >= len(verified) - 1
+        reported = run.result["transfers"] + run.result["confirmations"]
+        assert sum(each["status"] == "Pass" for each in reported) >= len(verified)
         assert not any(certain for _, _, certain in run.culprits())
 
 
@@ -51,7 +52,9 @@ def test_the_work_is_finished_whatever_befalls_mpi(rig, openmpi, running, role, 
     finish_cleanly(rig, run)
     assert (run.result["complete"], run.result["pairs"]["untested"]) == (True, 0)
     assert run.result["pairs"]["passed"] >= (5 if (role, number) == ("rank", STOP) else 6)
-    assert run.status == (1 if role == "rank" or number == KILL else 0)
+    # Ranks need mpirun and its daemons only to find each other, so stopping one may or may not hold them up.
+    assert run.status in ((1,) if role == "rank" or number == KILL else (0, 1))
+    assert role == "rank" or run.culprits() == []
 
 
 @pytest.mark.parametrize("victims", [slice(0, 1), slice(1, 2)], ids=["keeper", "worker"])

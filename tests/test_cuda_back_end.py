@@ -122,7 +122,7 @@ def test_a_gpu_that_cuda_does_not_show_is_never_replaced_by_another(ranks_with):
 @pytest.mark.parametrize(
     ("file", "right", "wrong"),
     [
-        ("gpu/memory.py", 'call("map", cu.cuMemSetAccess, self.address, self.size_bytes, [access], 1)', "pass"),
+        ("gpu/memory.py", 'call("map", cu.cuMemSetAccess, address, self.size_bytes, [access], 1)', "pass"),
         ("gpu/memory.py", "access.location.id = device", "access.location.id = 0"),
         ("gpu/cuda.py", 'call("open", cu.cuCtxSetCurrent, context)', "pass"),
         ("kernels/copy.cu", "< elements) destination", "< elements - 1) destination"),

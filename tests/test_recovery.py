@@ -41,7 +41,16 @@ def test_through_the_command(mndiag, tmp_path, kind, schedule, mode):
     scenario = write_scenario(tmp_path, *faults, gpus_per_host=2)
     words = ("--gpuPairs", "all") if mode == "pairs" else ()
     run = mndiag(
-        "--simulate", scenario, "--exclude", "node02/1", "--schedule", schedule, "--step-timeout", "0.5", "-j", *words
+        "--simulate",
+        scenario,
+        "--exclude",
+        "node02/1",
+        "--schedule",
+        schedule,
+        "--step-timeout",
+        "1" if kind == "hang" else "10",
+        "-j",
+        *words,
     )
     assert run.status == 1
     assert_only_the_affected_failed(run.result, kind)

@@ -86,8 +86,13 @@ def test_a_rank_that_cannot_join_a_group_holds_up_nobody(on_standins, this_host)
     assert (run.result["totals"], {each["gb_per_s"] for each in run.result["transfers"]}) == ([], {None})
 
 
-def test_a_bad_receiver_does_not_convict_those_who_multicast_to_it(on_standins, this_host):
-    this_host.configure(paths("sticky", ["localhost/2"], [f"localhost/{index}" for index in range(4)]))
+@pytest.mark.parametrize(
+    "fault",
+    [paths("sticky", ["localhost/2"], [f"localhost/{index}" for index in range(4)]), {"spoils_group.localhost/2": 1}],
+    ids=["sticky", "unmappable"],
+)
+def test_a_bad_receiver_does_not_convict_those_who_multicast_to_it(on_standins, this_host, fault):
+    this_host.configure(fault)
     run = on_standins(*BROADCASTS, *ONCE)
     assert (run.result["pairs"], run.culprits()) == (pairs(12, 6, 6), [("gpu", ["localhost/2"], True)])
 
@@ -102,6 +107,17 @@ def test_multicast_is_waived_with_a_reason_where_it_is_lacking(on_standins, this
     run = mndiag("--simulate", write_scenario(tmp_path, {"kind": "no_multicast", "at": "node[01-02]"}), *ALL)
     assert run.status == 0
     assert "Not exercised: multicast." in run.stdout
+
+
+def test_a_retest_runs_shared_steps_whole_and_cannot_pass_by_a_waiver(mndiag, tmp_path):
+    def rack(*faults):
+        return "--simulate", write_scenario(tmp_path, *faults, hosts="n[1-3]", gpus_per_host=1), "-j"
+
+    broken = mndiag(*rack({"kind": "corrupt", "at": "n1/0"}), *BROADCASTS)
+    waived = mndiag(*rack({"kind": "no_multicast", "at": "n3"}), "--retest", broken.run_dir)
+    assert (waived.status, set(waived.codes("error"))) == (1, {"waived"})
+    repaired = mndiag(*rack(), "--retest", broken.run_dir)
+    assert (repaired.status, len(repaired.result["transfers"]), len(repaired.result["totals"])) == (0, 2 + 6, 2)
 
 
 def test_a_pass_says_what_it_did_not_exercise(mndiag):

@@ -22,6 +22,7 @@ class Retest(NamedTuple):
     pairs: tuple[Pair, ...] | None
     gpus: tuple[str, ...]
     earlier_gpus: tuple[str, ...]
+    failed_testcases: tuple[str, ...] = ()
 
 
 def _read(option: str, run_dir: str, simulated: bool) -> History:
@@ -52,9 +53,10 @@ def read_retest(run_dir: str, simulated: bool) -> Retest:
     gpus = sorted(named.intersection(gpu.id for gpu in result.gpus) - covered)
     if not pairs and not gpus and result.status != "Pass":
         return Retest(history.request, None, (), earlier_gpus)
+    failed = {*history.request.failed_testcases, *(attempt.copy.testcase for attempt in evidence.failures())}
     if history.request.parameters.all_pairs:
         pairs |= {(second, first) for first, second in pairs}
-    return Retest(history.request, tuple(sorted(pairs)), tuple(gpus), earlier_gpus)
+    return Retest(history.request, tuple(sorted(pairs)), tuple(gpus), earlier_gpus, tuple(sorted(failed)))
 
 
 def read_baseline(run_dir: str, simulated: bool, parameters: Parameters) -> Baseline:

@@ -17,6 +17,8 @@ from mndiag.request.records import SMALLEST_JUDGED_MIB, Request
 from mndiag.request.scenario import Rehearsal, load_scenario
 from mndiag_workloads.testcases import TESTCASES
 
+_UUID_LENGTH = 40
+
 
 class Validated(NamedTuple):
     request: Request
@@ -69,7 +71,7 @@ def _places(option: str, given: list[str], hosts: tuple[str, ...]) -> tuple[str,
     """Hosts and GPUs, with ranges expanded. Whether a GPU exists is known only after the inventory."""
     places: list[str] = []
     for item in (item.strip() for text in given for item in re.split(r"[;,](?![^\[]*\])", text)):
-        if item.upper().startswith("GPU-") and item.lower() not in map(str.lower, hosts):
+        if item.upper().startswith("GPU-") and len(item) == _UUID_LENGTH:
             places.append(item)
             continue
         names, slash, index = item.partition("/")
@@ -184,6 +186,7 @@ def validate(options: Namespace) -> Validated:
         retest=retest.pairs if retest else None,
         retest_gpus=retest.gpus if retest else (),
         earlier_gpus=retest.earlier_gpus if retest else (),
+        failed_testcases=retest.failed_testcases if retest else (),
         min_gb_per_s=floor,
         max_deviation_percent=deviation,
         baseline=None if baseline_dir is None else read_baseline(baseline_dir, simulated, parameters),

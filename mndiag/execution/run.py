@@ -1,6 +1,6 @@
 """A run from first contact to farewell."""
 
-import getpass
+import os
 import socket
 import time
 
@@ -23,6 +23,7 @@ from mndiag.request.names import fold, listed
 from mndiag.result.confirmation import confirmations
 from mndiag_workloads.host_report import HostReport
 from mndiag_workloads.messages import Begin, Farewell, Report, Simulation, Survey, Welcome
+from mndiag_workloads.processes import describe
 from mndiag_workloads.wire import Record
 
 # Each stage of the way out ends this long after the run has halted, at the latest.
@@ -79,7 +80,7 @@ class Run:
     def _take_inventory(self) -> None:
         """Wait for every host, whatever becomes of the others, so that one run lists all problems."""
         bridge, access = self._bridge, self._access
-        holder = f"run {bridge.folder.path.name}, started by {getpass.getuser()} on {socket.gethostname()}"
+        holder = f"run {bridge.folder.path.name}, started by {describe(os.getpid()).user} on {socket.gethostname()}"
         for host in self._request.hosts:
             self._fleet.send(
                 host, Begin(host, holder, access.mpirun, access.simulation, not self._request.inventory_only)

@@ -8,7 +8,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from mndiag.journal.history import History, LaunchHistory
-from mndiag_workloads.messages import CRASH, HANG, WAIVED, Failure
+from mndiag_workloads.messages import CRASH, HANG, WAIVED, Failure, Incident
 from mndiag_workloads.testcases import Copy
 
 # Errors that speak of the host's software or configuration, not of its hardware.
@@ -65,6 +65,9 @@ class Evidence:
         failures = {each.copy: each.failure for each in launch.outcomes if each.failure is not None}
         # When MPI itself was killed, the ranks' deaths say nothing.
         incidents = [each for each in launch.incidents if not (launch.landed.trouble and each.failure.error == CRASH)]
+        # A rank that was lost just after its copy had been verified was, for all purposes, idle.
+        passed = {each.copy for each in launch.outcomes if each.failure is None}
+        incidents = [Incident(each.failure) if each.copy in passed else each for each in incidents]
         for incident in incidents:
             if incident.copy is not None:
                 failures.setdefault(incident.copy, incident.failure)
@@ -76,7 +79,7 @@ class Evidence:
         first_dead = next((each for each in incidents if each.failure.error == CRASH), None)
 
         for outcome in launch.outcomes:
-            if outcome.copy not in failures:
+            if outcome.failure is None:
                 self._add(
                     Attempt(
                         copies[outcome.copy],
@@ -93,9 +96,10 @@ class Evidence:
                 first = first_dead is not None and first_dead.copy == copy_id
                 doubtful = not (alone and first and not self._crashed.isdisjoint(copy.ends))
             else:
-                doubtful = failure.sticky and (
-                    bool(bystanders) or (not alone and (len(struck) > 1 or copy.engine == "multicast"))
-                )
+                doubtful = failure.sticky and (bool(bystanders) or (not alone and len(struck) > 1))
+                # What befalls the source of a multicast may be any one receiver's doing.
+                shared = copy.engine == "multicast" and not alone and failure.gpu == copy.source
+                doubtful |= shared and failure.error != WAIVED and not is_set_up(failure)
             doubtful = doubtful and not (alone and copy_id in self._doubted)
             self._add(Attempt(copy, number, alone, None, failure, doubtful))
         if first_dead is not None and first_dead.copy is not None:

@@ -68,7 +68,7 @@ def _sampled(pairs: list[Pair], gpus: list[str], request: Request) -> list[Pair]
 
 
 def _steps(inventory: Inventory) -> Iterator[tuple[Testcase, list[Pair]]]:
-    """Pair by pair, so that a pair which fails is soon done with; then the collectives, which are never sampled."""
+    """Pair by pair, so that a pair which fails is soon done with; then the collectives, whole or not at all."""
     gpus, wanted = [gpu.id for gpu in inventory.active], _wanted_pairs(inventory)
     testcases = [TESTCASES[name] for name in inventory.request.parameters.testcases]
     seen: set[Pair] = set()
@@ -82,7 +82,8 @@ def _steps(inventory: Inventory) -> Iterator[tuple[Testcase, list[Pair]]]:
     allowed = set(wanted)
     for testcase in testcases:
         for step in testcase.collective_steps(gpus):
-            yield testcase, [pair for pair in step if pair in allowed]
+            if not allowed.isdisjoint(step):
+                yield testcase, step
 
 
 def plan_copies(inventory: Inventory) -> tuple[Copy, ...]:

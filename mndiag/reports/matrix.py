@@ -26,7 +26,8 @@ def _cell(transfers: list[Transfer], slow_below: float, roomy: bool) -> str:
     if any(each.gb_per_s is None for each in failed):
         return "FAIL " if roomy else "X "
     if not figures:
-        return "ok " if all(each.status == "Pass" for each in transfers) else "? "
+        found = {each.status for each in transfers}
+        return "? " if "Not Run" in found else "ok " if "Pass" in found else "- "
     if transfers[0].testcase == LATENCY.name:
         return f"{max(figures):.0f} "
     return f"{min(figures):.{int(roomy)}f}{'!' if failed else '*' if min(figures) < slow_below else ' '}"
@@ -93,4 +94,4 @@ def _testcase(result: Result, testcase: Testcase, transfers: list[Transfer]) -> 
 def render_matrices(result: Result) -> list[str]:
     by_testcase = grouped(result.transfers, lambda each: TESTCASES[each.testcase])
     lines = [line.rstrip() for each in by_testcase.items() for line in ("", *_testcase(result, *each))]
-    return [*lines, "(* slow   ! beyond a limit   FAIL or X failed   ? not run   . not planned)"] if lines else []
+    return [*lines, "(* slow  ! beyond a limit  FAIL or X failed  ? not run  - waived  . not planned)"] if lines else []

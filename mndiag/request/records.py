@@ -42,6 +42,7 @@ class Request(Record, frozen=True):
     retest_gpus: tuple[str, ...] = ()
     # All that the earlier run had: one that has gone fails the retest, and a new one is paired with all.
     earlier_gpus: tuple[str, ...] = ()
+    failed_testcases: tuple[str, ...] = ()
     min_gb_per_s: float | None = None
     max_deviation_percent: float | None = None
     baseline: Baseline | None = None

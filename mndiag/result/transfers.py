@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from mndiag.findings import Finding, counted, finding
-from mndiag.inventory.grouping import grouped
+from mndiag.findings import Finding, finding
 from mndiag.journal.evidence import Attempt, Evidence, is_set_up
 from mndiag.journal.history import Pair, cell
 from mndiag.plan.schedule import Step, as_steps
+from mndiag.request.names import listed
 from mndiag.result.records import Pairs, Status, Total, Transfer
 from mndiag.result.speed import Speed
 from mndiag_workloads.messages import WAIVED
@@ -120,12 +120,22 @@ class Tally:
             for gpu, found in seen.items()
         }
 
+    def _waivers(self) -> Iterator[Finding]:
+        """A retest cannot pass by waiving what failed before."""
+        lacking: dict[tuple[str, str], set[str]] = defaultdict(set)
+        for attempt in self._evidence.settled.values():
+            if attempt.failure and attempt.failure.error == WAIVED:
+                lacking[attempt.copy.testcase, attempt.failure.detail].add(attempt.failure.gpu)
+        for (testcase, reason), gpus in lacking.items():
+            message = f"{short_name(testcase)} is waived for {listed(sorted(gpus))}: {reason}."
+            if testcase in self._evidence.history.request.failed_testcases:
+                remedy = "It failed in the run that is being retested. Restore the feature, and retest again."
+                yield finding("waived", message, sorted(gpus), remedy, "error")
+            else:
+                yield finding("waived", message, sorted(gpus))
+
     def findings(self) -> Iterator[Finding]:
-        waived = (each for each in self.transfers if each.status == "Skip")
-        for (testcase, reason), transfers in grouped(waived, lambda each: (each.testcase, each.reason)).items():
-            yield finding(
-                "waived", f"{counted(len(transfers), 'transfer')} of {short_name(testcase)} waived: {reason}."
-            )
+        yield from self._waivers()
         for pair, transfers in self._by_pair.items():
             if failed := next((each for each in transfers if each.status == "Fail"), None):
                 name = short_name(failed.testcase)

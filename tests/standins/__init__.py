@@ -10,6 +10,7 @@ A host's settings, beyond those that `StandInHost.configure` writes by itself:
     fail.FUNCTION                  the error code that it returns
     skip_kernel.NAME               the kernel does nothing
     cannot_join.GPU                the error code that cuMulticastAddDevice returns for it
+    spoils_group.GPU               a group that it is in cannot be mapped
     multicast, cpus, latency_ns    per GPU or for all; cpus is a mask
     sample_ms                      real time that a sample takes
     imex_down.HOST, imex_channel, cuda_reversed, cuda_version, pid_offset, check_gate, attribute.N

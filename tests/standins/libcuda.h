@@ -46,6 +46,7 @@ int descriptor_of(CUmemGenericAllocationHandle handle, bool group, size_t size);
 int group_at(CUdeviceptr address, size_t *size);
 
 // multicast.c
+bool spoils_group(int descriptor);
 void await_members(int descriptor);
 int open_group(CUdeviceptr address, const char *source, const char ***faults);
 void close_group(void);

@@ -205,6 +205,7 @@ CUresult cuMemMap(CUdeviceptr address, size_t size, size_t offset, CUmemGenericA
   struct Range *range = exactly(address, size, RESERVED);
   REQUIRE(range && size && offset == 0 && flags == 0, CUDA_ERROR_INVALID_VALUE);
   REQUIRE(allocation && allocation->magic == MAGIC && size == allocation->label.size, CUDA_ERROR_INVALID_VALUE);
+  if (allocation->label.group && spoils_group(allocation->descriptor)) return CUDA_ERROR_INVALID_VALUE;
   if (allocation->label.group) await_members(range->group = dup(allocation->descriptor));
   else mmap((void *)address, size, PROT_NONE, MAP_SHARED | MAP_FIXED, allocation->descriptor, 0);
   range->state = MAPPED;

@@ -34,6 +34,13 @@ void await_members(int descriptor) {
   while (roster->added < roster->wanted) usleep(1000);
 }
 
+bool spoils_group(int descriptor) {
+  struct Roster *roster = roster_of(descriptor);
+  for (unsigned i = 0; i < roster->added; i++)
+    if (setting("spoils_group.%s", roster->members[i].name)) return true;
+  return false;
+}
+
 CUresult cuMulticastGetGranularity(size_t *granule, const CUmulticastObjectProp *properties,
                                    CUmulticastGranularity_flags option) {
   ENTER(NEEDS_INIT);

@@ -58,7 +58,7 @@ class CudaGpu:
     def _peer_address(self, peer: str, ticket: bytes) -> int:
         attached = self._attached.setdefault(peer, {})
         if ticket not in attached:
-            attached[ticket] = self._memory.attach(ticket).map(self._memory.device)
+            attached[ticket] = self._memory.attach(ticket).mapped(self._memory.device)
         return attached[ticket].address
 
     def check(self) -> None:

@@ -34,20 +34,29 @@ class Buffer:
         self.teardown = ExitStack()
         self.teardown.callback(call, "release", cu.cuMemRelease, handle)
 
-    def map(self, device: int, alignment: int = 0) -> "Buffer":
-        """For this rank's own GPU. If that fails, the handle is released."""
-        with self.teardown as undo:
-            self.address = int(call("map", cu.cuMemAddressReserve, self.size_bytes, alignment, 0, 0))
-            undo.callback(call, "release", cu.cuMemAddressFree, self.address, self.size_bytes)
-            call("map", cu.cuMemMap, self.address, self.size_bytes, 0, self.handle, 0)
-            undo.callback(call, "release", cu.cuMemUnmap, self.address, self.size_bytes)
+    def mapped(self, device: int) -> "Buffer":
+        """Mapped, or else released."""
+        try:
+            self.map(device)
+        except GpuError:
+            self.teardown.close()
+            raise
+        return self
+
+    def map(self, device: int, alignment: int = 0) -> None:
+        """For this rank's own GPU."""
+        with ExitStack() as undo:
+            address = int(call("map", cu.cuMemAddressReserve, self.size_bytes, alignment, 0, 0))
+            undo.callback(call, "release", cu.cuMemAddressFree, address, self.size_bytes)
+            call("map", cu.cuMemMap, address, self.size_bytes, 0, self.handle, 0)
+            undo.callback(call, "release", cu.cuMemUnmap, address, self.size_bytes)
             access = cu.CUmemAccessDesc()
             access.location.type = cu.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
             access.location.id = device
             access.flags = cu.CUmemAccess_flags.CU_MEM_ACCESS_FLAGS_PROT_READWRITE
-            call("map", cu.cuMemSetAccess, self.address, self.size_bytes, [access], 1)
-            self.teardown = undo.pop_all()
-        return self
+            call("map", cu.cuMemSetAccess, address, self.size_bytes, [access], 1)
+            self.address = address
+            self.teardown.push(undo.pop_all())
 
 
 class Memory:
@@ -67,7 +76,7 @@ class Memory:
         properties.requestedHandleTypes = self._handle_type
         recommended = cu.CUmemAllocationGranularity_flags.CU_MEM_ALLOC_GRANULARITY_RECOMMENDED
         rounded = _round_up(size_bytes, call("allocate", cu.cuMemGetAllocationGranularity, properties, recommended))
-        return Buffer(call("allocate", cu.cuMemCreate, rounded, properties, 0), rounded).map(self.device)
+        return Buffer(call("allocate", cu.cuMemCreate, rounded, properties, 0), rounded).mapped(self.device)
 
     def create_group(self, size_bytes: int, members: int) -> tuple[Buffer, int]:
         """A multicast object, not yet mapped, and the alignment that its mapping needs."""

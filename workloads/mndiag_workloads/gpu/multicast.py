@@ -46,7 +46,9 @@ class Groups:
     def address(self) -> int:
         """Of this GPU's own group, mapped once every member has bound its memory."""
         group = self._groups[None]
-        return group.address or group.map(self._memory.device, self._alignment).address
+        if not group.address:
+            group.map(self._memory.device, self._alignment)
+        return group.address
 
     def leave(self) -> None:
         self.received.clear()

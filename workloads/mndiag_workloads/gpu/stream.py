@@ -20,7 +20,8 @@ _THREADS = 512
 _BLOCKS_TO_FILL_AN_SM = 4
 _WORD_BYTES = 8
 _ELEMENT_BYTES = 16
-_GATE_LIMIT_CYCLES = 20_000_000_000
+# About a quarter of an hour: a gate that opened before the watchdog gave up would falsify a shared step.
+_GATE_LIMIT_CYCLES = 2_000_000_000_000
 _WARM_UP_SHIFT_BYTES = 4096
 _WARM_UP_LOADS = 256
 _SPOILED = 0xDEADBEEF

@@ -76,7 +76,9 @@ class Executor:
         if step.poisoned:
             self._gpu = None
         if turn.copies[0].engine == "multicast":
+            self._uplink.announce("release", self._work.patience_s + RELEASE_ALLOWANCE_S)
             self._outside_copy(lambda gpu: gpu.leave_groups())
+            self._uplink.announce("idle", self._work.patience_s)
         for copy, failure in step.failed.items():
             # Either end may be the bad one, and it must not go on to poison the rack rank by rank.
             self._set_aside |= failure.sticky and not turn.probing
