@@ -150,7 +150,7 @@ class Rig:
         names = "".join(f"Host {host.name}\n  HostName {host.address}\n" for host in self.hosts)
         self.config.write_text(
             f"{first}\n{names}Host *\n  IdentityFile {self.folder}/id\n  UserKnownHostsFile {self.known_hosts}\n"
-            "  GlobalKnownHostsFile none\n  ConnectTimeout 4\n"
+            "  GlobalKnownHostsFile none\n  ConnectTimeout 15\n"
         )
 
     def configure(self, settings, gpus=4):

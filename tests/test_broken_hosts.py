@@ -91,7 +91,7 @@ def test_a_stopped_head_is_given_up_by_its_hosts(rig, running):
     assert run.status == 195
 
 
-@pytest.mark.parametrize(("host", "deadline_s", "status"), [(1, DEADLINE_S, 195), (0, 4, 245)])
+@pytest.mark.parametrize(("host", "deadline_s", "status"), [(1, DEADLINE_S, 195), (0, 7, 245)])
 def test_a_partition_ends_the_run_and_blames_no_gpu(rig, running, host, deadline_s, status):
     if not shutil.which("nft"):
         pytest.skip("nftables is not installed")

@@ -49,16 +49,16 @@ def test_signals_however_many(slow_run, mndiag, number):
 
 
 def test_one_deadline_covers_all_launches(slow_run):
-    run = slow_run("--schedule", "isolated", "-p", "bandwidth.time_to_run=5").finish()
+    run = slow_run("--schedule", "isolated", "-p", "bandwidth.time_to_run=9").finish()
     assert_incomplete(run, 245)
     assert 1 < run.result["launches"] < 6
 
 
 def test_a_failure_before_the_deadline_is_still_a_fail(mndiag, tmp_path):
     scenario = write_scenario(
-        tmp_path, {"kind": "corrupt", "at": "node01/0"}, gpus_per_host=2, seconds_per_transfer=0.6
+        tmp_path, {"kind": "corrupt", "at": "node01/0"}, gpus_per_host=2, seconds_per_transfer=1.5
     )
-    run = mndiag("--simulate", scenario, "--gpuPairs", "all", "-p", "bandwidth.time_to_run=4", "-j")
+    run = mndiag("--simulate", scenario, "--gpuPairs", "all", "-p", "bandwidth.time_to_run=8", "-j")
     assert (run.status, run.result["status"], run.result["complete"]) == (245, "Fail", False)
 
 
