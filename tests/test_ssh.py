@@ -175,7 +175,9 @@ def test_many_hosts_stay_under_a_bastions_max_startups(rig, tmp_path):
 def test_the_choice_of_mpis_network(rig, tmp_path, words, expected):
     rig.configure({"sample_ms": 500}, gpus=1)
     run = rig.start(tmp_path, "--hostList", "node01;node02", "--gpuPairs", "all", *words)
-    command = wait_for(lambda: run.processes("mpirun"), "mpirun")[0].cmdline()
+    # Only once the ranks are up, since the probe runs `mpirun --version` before that.
+    wait_for(rig.hosts[0].gpus.contexts, "a rank")
+    command = run.processes("mpirun")[0].cmdline()
     run.process.terminate()
     assert [value for key, value in itertools.pairwise(command) if key == "btl_tcp_if_include"] == expected
     assert run.finish().status == 253
