@@ -11,7 +11,7 @@ from typing import NamedTuple
 from mndiag.cli.earlier import read_baseline, read_retest
 from mndiag.findings import Finding, Refusal, finding, quoted, suggestion
 from mndiag.request.hostlist import Host, parse_host_list, read_host_file
-from mndiag.request.names import listed
+from mndiag.request.names import host_of, listed
 from mndiag.request.parameters import RUN_NAME, parse_parameters
 from mndiag.request.records import SMALLEST_JUDGED_MIB, Request
 from mndiag.request.scenario import Rehearsal, load_scenario
@@ -145,9 +145,7 @@ def validate(options: Namespace) -> Validated:
     hosts = rehearsal.hosts if rehearsal else hosts or ()
     names = tuple(host.name for host in hosts)
     if retest and (
-        absent := sorted(
-            {gpu.partition("/")[0] for pair in (*(retest.pairs or ()), retest.gpus) for gpu in pair} - set(names)
-        )
+        absent := sorted({host_of(gpu) for pair in (*(retest.pairs or ()), retest.gpus) for gpu in pair} - set(names))
     ):
         raise Refusal("bad-hosts", f"--retest has work left on {listed(absent)}, which this run does not name.")
 

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from mndiag.findings import Exit, Finding, statuses
+from mndiag.request.names import host_of
 from mndiag.result.records import GpuResult, HostResult, Result
 
 TEST_NAME = "MNNVBANDWIDTH"
@@ -39,7 +40,7 @@ def hosts_with_gpus(result: Result) -> list[tuple[HostResult, list[GpuResult]]]:
     hosts = sorted(result.hosts, key=lambda host: host.name) if is_all_pairs(result) else result.hosts
     gpus: dict[str, list[GpuResult]] = {host.name: [] for host in hosts}
     for gpu in result.gpus:
-        gpus[gpu.id.rpartition("/")[0]].append(gpu)
+        gpus[host_of(gpu.id)].append(gpu)
     return [(host, gpus[host.name]) for host in hosts]
 
 
@@ -50,7 +51,7 @@ def halting_findings(result: Result) -> list[Finding]:
 def errors(result: Result) -> list[Error]:
     """Failed pairs, and whatever else fails the run. Diagnoses of those pairs are not repeated."""
     pairs = [each for each in result.findings if each.code == "transfer-failed"]
-    covered = {place for each in pairs for gpu in each.where for place in (gpu, gpu.rpartition("/")[0])}
+    covered = {place for each in pairs for gpu in each.where for place in (gpu, host_of(gpu))}
     gpus = {gpu.id for gpu in result.gpus if gpu.status == "Fail"}
     found = [
         Error(each.where if len(each.where) == 1 and each.where[0] in gpus else (), each.message)

@@ -73,7 +73,7 @@ def _baseline_findings(inventory: Inventory) -> Iterator[Finding]:
     now = {name: gpu.report.uuid for name, gpu in inventory.gpus.items()}
     if swapped := [name for name, uuid in baseline.uuids.items() if now.get(name) not in (None, uuid)]:
         yield finding("gpu-replaced", f"Replaced since the baseline: {listed(swapped)}.", swapped)
-    if gone := [name for name in baseline.uuids if name not in now and name.partition("/")[0] in inventory.reports]:
+    if gone := [name for name in baseline.uuids if name not in now and host_of(name) in inventory.reports]:
         yield finding("gpu-gone", f"In the baseline, but not there now: {listed(gone)}.", gone)
 
 

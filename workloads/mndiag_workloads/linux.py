@@ -1,4 +1,4 @@
-"""The few Linux calls that Python does not wrap."""
+"""The few Linux calls that the workloads need, most of which Python does not wrap."""
 
 import ctypes
 import os
@@ -6,6 +6,7 @@ import signal
 import socket
 import struct
 import time
+from collections.abc import Iterable
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
@@ -30,6 +31,12 @@ def die_with_parent() -> None:
 def adopt_orphans() -> None:
     """Make every descendant stay one, even if it detaches or its parent dies."""
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+
+
+def keep_to_cores(cpus: Iterable[int]) -> None:
+    """Only within the cores that this login was given; if it has none of them, nothing changes."""
+    if near := os.sched_getaffinity(0).intersection(cpus):
+        os.sched_setaffinity(0, near)
 
 
 def resume_every(seconds: int) -> None:

@@ -29,9 +29,8 @@ def main() -> None:
     rank = int(os.environ["OMPI_COMM_WORLD_RANK"])
     sockets = os.environ["MNDIAG_AGENT_SOCKETS"].split(os.pathsep)
     uplink = Uplink(sockets[rank] if len(sockets) > 1 else sockets[0], rank)
-    # Before MPI and CUDA start their threads, and only within the cores that this login was given.
-    if near := os.sched_getaffinity(0).intersection(uplink.briefing.assignment.cpus):
-        os.sched_setaffinity(0, near)
+    # Before MPI and CUDA start their threads.
+    linux.keep_to_cores(uplink.briefing.assignment.cpus)
     # Set here because mpirun would give every host the first host's value. A killed job's
     # shared-memory files then vanish with the agent's folder.
     for transport in ("sm", "vader"):

@@ -27,8 +27,7 @@ def _checks(folder: Path, size_mib: int, wanted: str | None) -> Iterator[Check]:
     if driver.bindings_major is None:
         yield Check("CUDA", "Fail", "cuda-python's bindings are not installed", refusal="cuda-bindings")
         return
-    if near := os.sched_getaffinity(0).intersection(gpu.cpus):
-        os.sched_setaffinity(0, near)
+    linux.keep_to_cores(gpu.cpus)
 
     from mndiag_workloads.selftest.trials import trials
 
