@@ -1,14 +1,16 @@
 """The few Linux calls that the workloads need, most of which Python does not wrap."""
 
+import contextlib
 import ctypes
 import os
 import signal
 import socket
 import struct
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 _PR_SET_PDEATHSIG = 1
+_PR_SET_TIMERSLACK = 29
 _PR_SET_CHILD_SUBREAPER = 36
 _SIGEV_SIGNAL = 0
 
@@ -31,6 +33,16 @@ def die_with_parent() -> None:
 def adopt_orphans() -> None:
     """Make every descendant stay one, even if it detaches or its parent dies."""
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+
+
+@contextlib.contextmanager
+def lazy_timers(slack_s: float) -> Iterator[None]:
+    """Let this thread's sleeps run over, which calms a library that polls with tiny ones."""
+    _prctl(_PR_SET_TIMERSLACK, int(slack_s * 1e9))
+    try:
+        yield
+    finally:
+        _prctl(_PR_SET_TIMERSLACK, 0)
 
 
 def keep_to_cores(cpus: Iterable[int]) -> None:

@@ -21,13 +21,22 @@ def describe(pid: int) -> Process:
         return Process(pid)
 
 
+def _descendants() -> list[psutil.Process]:
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        # No child at all, which spares reading every process of the host.
+        return []
+    return psutil.Process().children(recursive=True)
+
+
 def kill_descendants(spare: Collection[int] = ()) -> tuple[Process, ...]:
     """SIGKILL and reap all that descends from this subreaper. Returns what would not die.
 
     Process groups are not enough: each rank leads its own, and MPI daemons may detach.
     """
     give_up_at = time.monotonic() + KILL_PATIENCE_S
-    while left := [child for child in psutil.Process().children(recursive=True) if child.pid not in spare]:
+    while left := [child for child in _descendants() if child.pid not in spare]:
         if time.monotonic() > give_up_at:
             return tuple(describe(child.pid) for child in left)
         for child in left:

@@ -1,6 +1,8 @@
 """One launch, as seen from one host: its mpirun or daemon, its ranks, and their watchdog."""
 
 import asyncio
+import select
+import socket
 import subprocess
 import time
 from collections.abc import Callable
@@ -26,7 +28,7 @@ from mndiag_workloads.messages import (
 from mndiag_workloads.wire import Message
 
 _MOST_OUTPUT_BYTES = 4 << 20
-_OUTPUT_CHUNK_BYTES = 64 << 10
+_CHUNK_BYTES = 64 << 10
 _decode = msgspec.json.Decoder(RankReport).decode
 
 
@@ -34,6 +36,9 @@ _decode = msgspec.json.Decoder(RankReport).decode
 class _Rank:
     gpu: str
     pid: int
+    line: socket.socket
+    gone: asyncio.Event
+    unread: bytes = b""
     # None while nothing is expected of it: inside MPI_Init, finished or already reported.
     pulse: Pulse | None = None
     silent_s: float = 0.0
@@ -41,7 +46,7 @@ class _Rank:
 
 
 class Job:
-    def __init__(self, order: Prepare, folder: Path, tell_head: Callable[[Message], None]) -> None:
+    def __init__(self, order: Prepare, folder: Path, tell_head: Callable[..., None]) -> None:
         self.order = order
         self.deadline_at = time.monotonic() + order.remaining_s
         # Once the job is being ended, ranks that vanish are not news.
@@ -49,7 +54,6 @@ class Job:
         self._folder = folder
         self._tell_head = tell_head
         self._ranks: list[_Rank] = []
-        self._followers: set[asyncio.Task[object]] = set()
         self._launcher: subprocess.Popen[bytes] | None = None
         self._label: str | None = None
         self._exit_told = False
@@ -80,30 +84,54 @@ class Job:
             self._tell_head(Incident(Failure(rank.gpu, rank.pulse.step, error, detail, sticky=True), rank.pulse.copy))
         rank.pulse = None
 
-    async def follow(self, assignment: Assignment, pid: int, lines: asyncio.StreamReader) -> None:
-        """Relay one rank's events until its socket closes."""
-        rank = _Rank(assignment.gpu, pid)
+    async def follow(self, assignment: Assignment, pid: int, line: socket.socket) -> None:
+        """Relay one rank's events until its socket closes.
+
+        They are read at each tick, which is far cheaper than waking for each. Only a hang-up is
+        heard at once, since the order of deaths says which rank took the others with it.
+        """
+        rank, loop = _Rank(assignment.gpu, pid, line, asyncio.Event()), asyncio.get_running_loop()
         self._ranks.append(rank)
-        if task := asyncio.current_task():
-            self._followers.add(task)
+        with line, select.epoll() as hang_up:
+            hang_up.register(line, select.EPOLLRDHUP)
+            loop.add_reader(hang_up, self._listen, rank)
+            try:
+                await rank.gone.wait()
+            finally:
+                rank.gone.set()
+                loop.remove_reader(hang_up)
+
+    def _listen(self, rank: _Rank) -> None:
+        if rank.gone.is_set():
+            return
+        news: list[Message] = []
+        cause: str | None = "its rank died"
         try:
-            while (line := await lines.readline()).endswith(b"\n"):
-                message = _decode(line)
+            while chunk := rank.line.recv(_CHUNK_BYTES):
+                *lines, rank.unread = (rank.unread + chunk).split(b"\n")
                 rank.silent_s = 0.0
-                if isinstance(message, Pulse):
-                    rank.pulse, rank.progress = message, message.progress
-                    continue
-                if isinstance(message, Finished):
-                    rank.pulse = None
-                self._tell_head(message)
+                for message in map(_decode, lines):
+                    if isinstance(message, Pulse):
+                        rank.pulse, rank.progress = message, message.progress
+                        continue
+                    if isinstance(message, Finished):
+                        rank.pulse = None
+                    news.append(message)
+        except BlockingIOError:
+            cause = None
         except (ConnectionError, ValueError) as error:
-            self._incident(rank, CRASH, f"its rank broke off: {error}")
-        self._incident(rank, CRASH, "its rank died")
+            cause = f"its rank broke off: {error}"
+        if news:
+            self._tell_head(*news)
+        if cause is not None:
+            self._incident(rank, CRASH, cause)
+            rank.gone.set()
 
     def tick(self, seconds: float) -> None:
         """Silence is counted in ticks, so that time in which the agent itself stood still is not."""
         for rank in self._ranks:
             rank.silent_s += seconds
+            self._listen(rank)
             if rank.pulse is not None and rank.silent_s > rank.pulse.quiet_s:
                 self._incident(rank, HANG, f"no progress for {rank.silent_s:.1f} s")
         status = None if self._launcher is None or self.ending else self._launcher.poll()
@@ -118,14 +146,13 @@ class Job:
         for stream in self._forwarded:
             with (self._folder / stream).open("rb") as file:
                 file.seek(self._forwarded[stream])
-                while self._forwarded[stream] < _MOST_OUTPUT_BYTES and (chunk := file.read(_OUTPUT_CHUNK_BYTES)):
+                while self._forwarded[stream] < _MOST_OUTPUT_BYTES and (chunk := file.read(_CHUNK_BYTES)):
                     self._forwarded[stream] += len(chunk)
                     self._tell_head(Output(stream, chunk.decode(errors="replace")))
 
-    async def drain(self) -> None:
+    def drain(self) -> None:
         """Pass on all that the ranks and mpirun said before they were killed."""
-        if self._followers:
-            await asyncio.wait(self._followers, timeout=1.0)
-        for follower in self._followers:
-            follower.cancel()
+        for rank in self._ranks:
+            self._listen(rank)
+            rank.gone.set()
         self._forward_output()

@@ -21,7 +21,8 @@ def environment(folder: Path, sockets: tuple[str, ...]) -> dict[str, str]:
     # Ranks choose by UUID among all of the host's GPUs.
     inherited.pop("CUDA_VISIBLE_DEVICES", None)
     ours = {"TMPDIR": str(folder), "MNDIAG_PYTHON": sys.executable, "MNDIAG_AGENT_SOCKETS": os.pathsep.join(sockets)}
-    return {"HOME": str(folder)} | inherited | ours
+    # Only a rank's main thread calls MPI, which then takes no locks.
+    return {"HOME": str(folder)} | inherited | ours | {"MPI4PY_RC_THREAD_LEVEL": "funneled"}
 
 
 def write_relay(folder: Path, socket: str) -> str:
@@ -42,6 +43,8 @@ def mpirun_command(mpirun: str, order: StartMpirun, relay: str) -> list[str]:
         "pml": "ob1",
         "btl": "self,vader,tcp" if len(order.slots) > 1 else "self,vader",
         "coll": "basic,libnbc",
+        "osc": "sm",
+        "accelerator": "null",
         # The ranks do their own waiting.
         "mpi_yield_when_idle": "0",
     }

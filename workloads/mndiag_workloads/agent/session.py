@@ -7,6 +7,7 @@ import socket
 import sys
 import time
 from pathlib import Path
+from typing import cast
 
 import msgspec
 
@@ -87,9 +88,9 @@ class Session:
             if self._reservation is not None:
                 self._reservation.close()
 
-    def _tell(self, message: Message) -> None:
+    def _tell(self, *messages: Message) -> None:
         if not self._to_head.is_closing():
-            self._to_head.write(encode(message))
+            self._to_head.write(b"".join(map(encode, messages)))
 
     async def _obey(self, orders: asyncio.StreamReader) -> None:
         try:
@@ -154,7 +155,7 @@ class Session:
         job.ending = True
         spare = [self._probe_pid, *(each.pid for each in self.survivors)]
         survivors = await asyncio.to_thread(kill_descendants, spare)
-        await job.drain()
+        job.drain()
         self._job = None
         self._relays.clear()
         self.survivors += survivors
@@ -180,8 +181,10 @@ class Session:
                     writer.write(
                         encode(Briefing(job.order.work, assignment, folder, rack_folder, self._begin.simulation))
                     )
-                    pid, _ = linux.peer_pid_and_uid(writer.get_extra_info("socket"))
-                    await job.follow(assignment, pid, reader)
+                    # A rank says nothing more until it is briefed, so the job misses nothing.
+                    cast(asyncio.Transport, writer.transport).pause_reading()
+                    line = writer.get_extra_info("socket").dup()
+                    await job.follow(assignment, linux.peer_pid_and_uid(line)[0], line)
 
     async def _beat(self) -> None:
         while time.monotonic() - self._heard_at < SILENCE_LIMIT_S:

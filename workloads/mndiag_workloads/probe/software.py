@@ -5,7 +5,6 @@ import os
 import re
 import socket
 import subprocess
-from importlib import metadata
 from pathlib import Path
 
 import psutil
@@ -52,6 +51,8 @@ def read_mpi(named_mpirun: str | None) -> Mpi:
 
 
 def bindings_major() -> int | None:
+    from importlib import metadata
+
     try:
         return int(metadata.version("cuda-bindings").partition(".")[0])
     except metadata.PackageNotFoundError:

@@ -2,13 +2,14 @@
 
 import os
 import sys
-from pathlib import Path
 
 from mndiag_workloads import linux
 from mndiag_workloads.gpu.seam import Gpu, GpuError
 from mndiag_workloads.messages import Briefing
 from mndiag_workloads.rank.doorbell import Doorbell
 from mndiag_workloads.rank.uplink import Uplink
+
+_SLACK_PER_RANK_S = 0.0005
 
 
 def _open_gpu(briefing: Briefing) -> Gpu:
@@ -17,6 +18,8 @@ def _open_gpu(briefing: Briefing) -> Gpu:
 
         return open_simulated(briefing, briefing.simulation)
     try:
+        from pathlib import Path
+
         from mndiag_workloads.gpu.cuda import CudaGpu
     except ImportError as error:
         raise GpuError("open", "CUDA_UNAVAILABLE", str(error)) from error
@@ -37,8 +40,10 @@ def main() -> None:
         os.environ[f"OMPI_MCA_btl_{transport}_backing_directory"] = uplink.briefing.folder
     doorbell = Doorbell(uplink.briefing.rack_folder, uplink.briefing.work.launch, rank)
 
-    from mndiag_workloads.rank.executor import Executor
-    from mndiag_workloads.rank.peers import Peers
+    # Importing starts MPI, which looks for the other ranks every 100 us and so starves those still starting.
+    with linux.lazy_timers(_SLACK_PER_RANK_S * int(os.environ["OMPI_COMM_WORLD_LOCAL_SIZE"])):
+        from mndiag_workloads.rank.executor import Executor
+        from mndiag_workloads.rank.peers import Peers
 
     peers = Peers(doorbell, uplink.keep_alive)
     Executor(uplink, peers).run(lambda: _open_gpu(uplink.briefing))

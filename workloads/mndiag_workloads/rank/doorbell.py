@@ -1,8 +1,10 @@
 """Waking a rank on the same machine. MPI has no way to sleep until a message comes; this is one."""
 
 import os
-import select
 import socket
+import struct
+
+_LONGEST_NAP_US = 200_000
 
 
 class Doorbell:
@@ -10,7 +12,8 @@ class Doorbell:
 
     def __init__(self, folder: str, launch: int, rank: int) -> None:
         self._prefix = f"{folder}/bell-{launch}-"
-        self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK)
+        self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
+        self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, struct.pack("ll", 0, _LONGEST_NAP_US))
         self._socket.bind(f"{self._prefix}{rank}")
         self._nearby: dict[int, bool] = {}
 
@@ -23,10 +26,12 @@ class Doorbell:
     def ring(self, rank: int) -> None:
         if self.is_nearby(rank):
             try:  # noqa: SIM105 - `suppress` would double the cost of a ring
-                self._socket.sendto(b"", f"{self._prefix}{rank}")
+                self._socket.sendto(b"", socket.MSG_DONTWAIT, f"{self._prefix}{rank}")
             except OSError:
                 pass
 
-    def nap(self, seconds: float) -> None:
-        if select.select([self._socket], [], [], seconds)[0]:
+    def nap(self) -> None:
+        try:  # noqa: SIM105
             self._socket.recv(1)
+        except BlockingIOError:
+            pass

@@ -18,8 +18,6 @@ _NOTE, _TURN = 1, 2
 _SPIN_S = 0.0005
 _GATE_SPIN_S = 0.05
 _LONGEST_NAP_S = 0.002
-# A rank on this machine rings when it has sent something.
-_NAP_UNTIL_RING_S = 0.2
 _MAX_NOTE_BYTES = 16 << 20
 _decode_notes = msgspec.msgpack.Decoder(list[bytes]).decode
 
@@ -50,7 +48,7 @@ class Peers:
                 self._keep_alive()
 
     def _nap_until_rung(self, _: float) -> None:
-        self._doorbell.nap(_NAP_UNTIL_RING_S)
+        self._doorbell.nap()
 
     def _ring_and_nap(self, rank: int, waited_s: float) -> None:
         """A long message moves only while its receiver is awake."""
@@ -61,10 +59,14 @@ class Peers:
         return self._world.Irecv(self._inbox, rank, tag)
 
     def _receive(self, request: MPI.Request, rank: int, spin_s: float) -> bytes:
-        if self._doorbell.is_nearby(rank):
-            self._wait(request, spin_s if self.one_at_a_time else 0, self._nap_until_rung)
-        else:
+        if not self._doorbell.is_nearby(rank):
             self._wait(request, spin_s, _nap)
+        elif self.one_at_a_time:
+            self._wait(request, spin_s, self._nap_until_rung)
+        else:
+            while not request.Test(self._status):
+                self._doorbell.nap()
+                self._keep_alive()
         return self._inbox[: self._status.Get_count()]
 
     def _send(self, ranks: Sequence[int], tag: int, data: bytes) -> None:
@@ -87,6 +89,14 @@ class Peers:
         self._send((other,), _NOTE, note)
         answer = self._receive(request, other, spin_s)
         return _decode_notes(answer) if len(ranks) > 2 else [note, answer]
+
+    def tell(self, rank: int, note: bytes) -> None:
+        self._keep_alive()
+        self._send((rank,), _NOTE, note)
+
+    def hear(self, rank: int) -> bytes:
+        self._keep_alive()
+        return self._receive(self._expect(rank, _NOTE), rank, _SPIN_S)
 
     def await_turn(self, rank: int) -> None:
         self._receive(self._expect(rank, _TURN), rank, spin_s=0)

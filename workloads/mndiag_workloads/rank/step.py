@@ -8,7 +8,7 @@ both ends, nobody is left waiting, and the step's other copies go on.
 # ruff: noqa: B023
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
 import msgspec
@@ -36,6 +36,10 @@ class _Note(msgspec.Struct, omit_defaults=True, gc=False):
     # The sender still has copies.
     busy: bool = False
 
+    @property
+    def troubled(self) -> bool:
+        return self.out or bool(self.failures)
+
 
 _encode, _decode = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder(_Note).decode
 
@@ -62,6 +66,8 @@ class StepRun:
         self._seeds = {copy.id: self._first_seed(copy) for copy in turn.copies}
         self._seconds: dict[int, list[float]] = {copy.id: [] for copy in turn.copies}
         self._announced: int | None = None
+        lone = len(turn.ranks) == 2 and len(turn.copies) == 1 and turn.copies[0].engine != "multicast"
+        self._other = turn.ranks[turn.ranks[0] == uplink.briefing.assignment.rank] if lone else None
         self._keep(list(turn.copies))
 
     def _first_seed(self, copy: Copy) -> int:
@@ -90,12 +96,35 @@ class StepRun:
 
     def _swap(self, spin: bool = False) -> bool:
         """End a stage. False once no member has anything left to do."""
-        self._note.busy, busy, trouble = bool(self._alive), False, False
+        self._note.busy = bool(self._alive)
         self._uplink.advance()
-        for data in self._peers.gather(self._turn.ranks, _encode(self._note), spin):
-            note = _decode(data)
+        return self._take(map(_decode, self._peers.gather(self._turn.ranks, _encode(self._note), spin)))
+
+    def _hand_over(self, from_executor: bool) -> bool:
+        """End a stage in which, with a lone copy, only one end has news for the other.
+
+        A troubled note is answered, as in a swap. The listener's own trouble waits for its turn to speak.
+        """
+        if self._other is None or not self._alive:
+            return self._swap()
+        self._uplink.advance()
+        mine = self._note
+        mine.busy = True
+        if from_executor == bool(self._executed):
+            self._peers.tell(self._other, _encode(mine))
+            return self._take((mine, _decode(self._peers.hear(self._other))) if mine.troubled else (mine,))
+        theirs = _decode(self._peers.hear(self._other))
+        if theirs.troubled:
+            self._peers.tell(self._other, _encode(mine))
+            return self._take((mine, theirs))
+        self._notes[theirs.gpu] = theirs
+        return True
+
+    def _take(self, notes: Iterable[_Note]) -> bool:
+        busy = trouble = False
+        for note in notes:
             self._notes[note.gpu] = note
-            busy, trouble = busy or note.busy, trouble or note.out or bool(note.failures)
+            busy, trouble = busy or note.busy, trouble or note.troubled
         self._note = _Note(self._me, out=self._note.out)
         if trouble:
             for copy in self._alive:
@@ -151,7 +180,7 @@ class StepRun:
             self._note.tickets[copy.id] = self._do((copy,), lambda gpu: gpu.share(buffer)) or b""
 
     def _execute(self, sample: int) -> None:
-        if executed := self._executed:
+        if (executed := self._executed) and not self._note.failures:
             ticket = self._notes[executed[0].peer].tickets.get(executed[0].id, b"")
             self._do(executed, lambda gpu: gpu.arm(executed, ticket, self._seed(executed[0], sample)))
         armed = executed and not self._note.failures
@@ -184,10 +213,10 @@ class StepRun:
             self._keep([])
         for sample in range(self._work.samples):
             self._prepare(sample)
-            if not self._swap():
+            if not self._hand_over(from_executor=False):
                 break
             self._execute(sample)
-            self._swap()
+            self._hand_over(from_executor=True)
             self._verify(sample)
         else:
             # This also ends every copy that a poisoned rank could not verify.

@@ -1,12 +1,10 @@
 """The simulated GPU. A few real bytes move and are verified; times come from the model."""
 
-import hashlib
 import os
 import signal
 import threading
 import time
 from collections.abc import Sequence
-from pathlib import Path
 
 import msgspec
 
@@ -19,10 +17,13 @@ from mndiag_workloads.testcases import Copy
 
 _WORDS = 32
 _WORD_BYTES = 8
+_MODULUS = 256 ** (_WORDS * _WORD_BYTES)
+# Odd and as long as a buffer, so that each seed has a pattern of its own in every word.
+_SPREAD = pow(3, 2000, _MODULUS)
 
 
 def _pattern(seed: int) -> bytes:
-    return hashlib.shake_128(seed.to_bytes(8)).digest(_WORDS * _WORD_BYTES)
+    return (seed * _SPREAD % _MODULUS).to_bytes(_WORDS * _WORD_BYTES)
 
 
 class SimulatedGpu:
@@ -133,5 +134,5 @@ class SimulatedGpu:
 def open_simulated(briefing: Briefing, simulation: Simulation) -> SimulatedGpu:
     scenario = msgspec.json.decode(simulation.scenario, type=Scenario)
     gpus = [f"{host}/{index}" for host in simulation.hosts for index in range(scenario.gpus_per_host)]
-    host, rack = Marks(Path(briefing.folder)), Marks(Path(briefing.rack_folder))
+    host, rack = Marks(briefing.folder), Marks(briefing.rack_folder)
     return SimulatedGpu(scenario, briefing.assignment.gpu, gpus, briefing.work, host, rack)
