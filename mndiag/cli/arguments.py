@@ -12,18 +12,31 @@ Test whether the GPUs of an NVLink domain can reach each other's memory, how fas
 and which part is at fault.
 
 other commands:
+  mndiag accept HOSTS       the whole acceptance sequence for a new rack, with one verdict
   mndiag inventory HOSTS    what is there and what is wrong with it; moves no data
   mndiag stage HOSTS        install the workloads on hosts that have only a driver and Python
   mndiag selftest           prove the GPU code on this machine, with one GPU or more
-  mndiag report RUN_DIR     judge and render a stored run again"""
+  mndiag report RUN_DIR     judge and render a stored run again
+  mndiag completion SHELL   print a script for completing these commands and options
+  mndiag schema             print the JSON Schema of --json"""
 _EXAMPLES = """\
 examples:
   mndiag --simulate healthy                            try it without GPUs
   mndiag --hostList 'node01;node02' --run bandwidth    the bandwidth matrix
   mndiag --hostfile hosts.txt --gpuPairs all           every pair in turn
   mndiag --hostList 'node[01-18]' --focus node07       after a repair
+  mndiag --hostfile hosts.txt -p 'nvloom.suite=fabric-stress;nvloom.time_to_run=1200'
+                                                       a soak of twenty minutes
+  mndiag --hostfile hall.txt --per-domain              several racks, side by side
 
 Exit status: 0 Pass, 1 Fail, 3 Skip; anything else means that there is no full verdict."""
+
+
+REPORT_FILES = {
+    "junit": "for Jenkins or GitLab: bad hardware is a failure, and what could not be tested is an error",
+    "html": "one page that works offline: verdict, heatmaps, the soak's plots and the inventory",
+    "prometheus": "for node_exporter's textfile collector",
+}
 
 
 class Style(NamedTuple):
@@ -32,12 +45,14 @@ class Style(NamedTuple):
     json: bool
     dcgmi_status: bool
     simulated: bool
+    # The kind and path of each report that is to be written to a file.
+    files: tuple[tuple[str, str], ...] = ()
 
 
 class _Parser(argparse.ArgumentParser):
     def __init__(self, prog: str, description: str = "", epilog: str = "", add_help: bool = True) -> None:
         formatter = argparse.RawDescriptionHelpFormatter
-        operand = {"mndiag report": "RUN_DIR ", "mndiag selftest": ""}.get(prog, "HOSTS ")
+        operand = {"report": "RUN_DIR ", "selftest": "", "schema": "", "completion": "SHELL "}.get(prog[7:], "HOSTS ")
         usage = f"%(prog)s {operand}[options]"
         super().__init__(
             prog, usage, description, epilog, formatter_class=formatter, allow_abbrev=False, add_help=add_help
@@ -90,13 +105,16 @@ def _add_gpus(parser: _Parser) -> None:
         "--exclude", metavar="GPU", action="append", default=[], help="leave out this GPU (host/index or UUID)"
     )
     group.add_argument("--expect-gpus", metavar="N", help="fail unless this many working GPUs are found in all")
+    group.add_argument("--per-domain", action="store_true", help="test each NVLink domain on its own, side by side")
     group.add_argument("--dry-run", action="store_true", help="validate and print the request; contact nothing")
     group.add_argument("--log-dir", metavar="DIR", help="where run folders go (default: $DCGM_HOME_DIR, else ./logs)")
 
 
 def _add_work(parser: _Parser) -> None:
     group = parser.add_argument_group("what to run")
-    group.add_argument("-r", "--run", metavar="NAME", help="bandwidth, also called mnnvbandwidth (the default)")
+    group.add_argument(
+        "-r", "--run", metavar="NAME", help="bandwidth, also called mnnvbandwidth (the default), or nvloom"
+    )
     group.add_argument(
         "-p",
         "--parameters",
@@ -116,6 +134,10 @@ def _add_work(parser: _Parser) -> None:
         "--focus", metavar="HOST_OR_GPU", action="append", default=[], help="only the pairs that touch it"
     )
     group.add_argument("--retest", metavar="RUN_DIR", help="only what that run failed or left untested")
+
+
+def _add_tuning(parser: _Parser) -> None:
+    group = parser.add_argument_group("how to run")
     group.add_argument("--seed", metavar="N", help="repeat an earlier choice of sampled pairs")
     group.add_argument("--step-timeout", metavar="SECONDS", help="how long a step may overrun before it counts as hung")
     group.add_argument(
@@ -134,6 +156,8 @@ def _add_work(parser: _Parser) -> None:
 def _add_output(parser: _Parser) -> None:
     group = parser.add_argument_group("output")
     group.add_argument("-j", "--json", action="store_true", help="one JSON object on stdout, whatever happens")
+    for kind, purpose in REPORT_FILES.items():
+        group.add_argument(f"--{kind}", metavar="FILE", action=_Once, help=purpose)
     group.add_argument(
         "--exit-status", choices=("mndiag", "dcgmi"), help="dcgmi: 0 for any verdict, 1 for a usage error"
     )
@@ -142,9 +166,46 @@ def _add_output(parser: _Parser) -> None:
 def _run_parser() -> _Parser:
     parser = _Parser("mndiag", _DESCRIPTION, _EXAMPLES)
     parser.add_argument("--version", action="version", version=f"mndiag {__version__}")
-    for add in (_add_hosts, _add_gpus, _add_work, _add_output):
+    for add in (_add_hosts, _add_gpus, _add_work, _add_tuning, _add_output):
         add(parser)
     return parser
+
+
+def _accept_parser() -> _Parser:
+    parser = _Parser(
+        "mndiag accept",
+        "The gate for a new rack: preflight, every pair by engine and by kernel, multicast and a soak.\n"
+        "It is strict: a slow GPU, a bad link, unequal drivers or a waived stage is not a pass.",
+        "examples:\n"
+        "  mndiag accept --simulate healthy --soak 5\n"
+        "  mndiag accept --hostList 'node[01-18]' --expect-gpus 72 --html rack.html\n"
+        "  mndiag accept --hostfile hosts.txt --policy contract.toml --junit rack.xml",
+    )
+    parser.set_defaults(**vars(_run_parser().parse([])))
+    group = parser.add_argument_group("acceptance")
+    group.add_argument("--soak", metavar="SECONDS", help="how long all GPUs are loaded at once (default: 60)")
+    group.add_argument("--policy", metavar="FILE", action=_Once, help="the contract's floors, GPU count and versions")
+    group.add_argument(
+        "-p",
+        "--parameters",
+        metavar="ITEMS",
+        action="append",
+        default=[],
+        help="bandwidth.bufferSize, .testSamples or .time_to_run",
+    )
+    for add in (_add_hosts, _add_gpus, _add_tuning, _add_output):
+        add(parser)
+    return parser
+
+
+def _completion_parser() -> _Parser:
+    parser = _Parser("mndiag completion", "Print a script for completing mndiag's commands and options.")
+    parser.add_argument("shell", metavar="SHELL", choices=("bash", "zsh"), help="bash or zsh")
+    return parser
+
+
+def _schema_parser() -> _Parser:
+    return _Parser("mndiag schema", "Print the JSON Schema of --json and result.json.")
 
 
 def _report_parser() -> _Parser:
@@ -182,6 +243,9 @@ def _selftest_parser() -> _Parser:
 
 
 _COMMANDS = {
+    "accept": _accept_parser,
+    "completion": _completion_parser,
+    "schema": _schema_parser,
     "report": _report_parser,
     "selftest": _selftest_parser,
     "inventory": _inventory_parser,
@@ -191,12 +255,13 @@ _COMMANDS = {
 
 def output_style(words: list[str]) -> Style:
     lenient = _Parser("mndiag", add_help=False)
-    for option in ("--exit-status", "--simulate"):
+    for option in ("--exit-status", "--simulate", *(f"--{kind}" for kind in REPORT_FILES)):
         lenient.add_argument(option, nargs="?")
     lenient.add_argument("-j", "--json", action="store_true")
     with contextlib.suppress(Refusal):
         seen, _ = lenient.parse_known_args(words)
-        return Style(seen.json, seen.exit_status == "dcgmi", seen.simulate is not None)
+        files = tuple((kind, path) for kind in REPORT_FILES if (path := getattr(seen, kind)) is not None)
+        return Style(seen.json, seen.exit_status == "dcgmi", seen.simulate is not None, files)
     return Style("--json" in words or "-j" in words, False, False)
 
 

@@ -117,9 +117,24 @@ def stage(options: Namespace, style: Style) -> int:
     return show(result, as_text([line for found in result.findings for line in render_finding(found)]), style)
 
 
+def completion(options: Namespace, style: Style) -> int:
+    from mndiag.cli.completion import completion_script
+
+    return show(without_run([], simulated=False), completion_script(options.shell), style)
+
+
+def schema(options: Namespace, style: Style) -> int:
+    from mndiag.reports.schema import schema_text
+
+    return show(without_run([], simulated=False), schema_text(), style)
+
+
 COMMANDS: dict[str, Callable[[Namespace, Style], int]] = {
     "run": run,
+    "accept": run,
     "inventory": run,
+    "completion": completion,
+    "schema": schema,
     "report": report,
     "selftest": selftest,
     "stage": stage,

@@ -2,12 +2,17 @@
 
 import contextlib
 import errno
+import importlib
 import os
 import sys
+from pathlib import Path
 from typing import TextIO
 
+from msgspec.structs import replace
+
 from mndiag.cli.arguments import Style
-from mndiag.findings import Exit, Finding
+from mndiag.findings import Exit, Finding, finding, quoted
+from mndiag.journal.folder import write_whole
 from mndiag.reports.json_report import render_json
 from mndiag.reports.text import as_text, render_finding
 from mndiag.result.judge import without_run
@@ -35,8 +40,29 @@ def _exit_status(status: int, style: Style) -> int:
     return as_dcgmi.get(status, status) if style.dcgmi_status else status
 
 
+def _write_files(result: Result, style: Style) -> Result:
+    """Also for a refusal, so that CI never finds an earlier run's pass in their place."""
+    problems = []
+    for kind, path in style.files:
+        try:
+            write_whole(Path(path), importlib.import_module(f"mndiag.reports.{kind}").render(result))
+        except OSError as error:
+            remedy = "Name another file; `mndiag report` writes it from the run folder."
+            problems.append(finding("cannot-write", f"Cannot write {quoted(path)}: {error.strerror}.", remedy=remedy))
+            _write(sys.stderr, as_text(render_finding(problems[-1], wrap=False)).encode())
+    if not problems:
+        return result
+    status = min(Exit(result.exit_status), Exit.FILE, key=list(Exit).index)
+    return replace(result, findings=(*problems, *result.findings), exit_status=int(status))
+
+
 def show(result: Result, text: str, style: Style) -> int:
+    result = _write_files(result, style)
     status = result.exit_status
+    if not style.json and sys.stdout is not None and sys.stdout.isatty():
+        from mndiag.reports.colour import colourise
+
+        text = colourise(text)
     if not _write(sys.stdout, render_json(result) if style.json else text.encode()):
         _write(sys.stderr, b"Error: the report could not be written to stdout.\n")
         status = min(Exit(status), Exit.FILE, key=list(Exit).index)

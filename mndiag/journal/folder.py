@@ -16,7 +16,29 @@ from mndiag_workloads.wire import encode
 
 JOURNAL = "journal.jsonl"
 RESULT = "result.json"
-LOGS = {stream: f"dcgm_mndiag_{RUN_NAME}_{stream}.txt" for stream in ("stdout", "stderr")}
+
+
+def log_names(run: str) -> dict[str, str]:
+    return {stream: f"dcgm_mndiag_{run}_{stream}.txt" for stream in ("stdout", "stderr")}
+
+
+LOGS = log_names(RUN_NAME)
+
+
+def write_whole(path: Path, data: bytes) -> None:
+    """All of the file, or none of it. A device or a pipe is written in place, and a link is followed."""
+    if path.exists() and not path.is_file():
+        path.write_bytes(data)
+        return
+    path = Path(os.path.realpath(path))
+    partial = path.with_name(f".{path.name[:200]}.{os.getpid()}.partial")
+    try:
+        partial.write_bytes(data)
+        partial.replace(path)
+    except OSError:
+        with contextlib.suppress(OSError):
+            partial.unlink()
+        raise
 
 
 class RunFolder:
@@ -59,14 +81,9 @@ class RunFolder:
         self.append(JOURNAL, encode(entry))
 
     def replace(self, name: str, data: bytes) -> None:
-        """All of the file, or none of it."""
-        partial = self.path / f".{name}.partial"
         try:
-            partial.write_bytes(data)
-            partial.replace(self.path / name)
+            write_whole(self.path / name, data)
         except OSError as error:
-            with contextlib.suppress(OSError):
-                partial.unlink()
             self._failed(self.path / name, error)
 
     def _close(self, name: str) -> None:

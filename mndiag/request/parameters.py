@@ -33,6 +33,7 @@ class Parameters(Record, frozen=True):
     # None leaves it to the GPU count; -1 is every pair.
     target_pairs: int | None
     detect_interfaces: bool
+    run: str = RUN_NAME
 
     @property
     def has_default_testcases(self) -> bool:

@@ -18,7 +18,7 @@ from mndiag.result import culprits as blame
 from mndiag.result.diagnosis import diagnose
 from mndiag.result.health import read_health
 from mndiag.result.incidents import incident_findings, unusable_gpus
-from mndiag.result.records import Culprit, GpuResult, HostResult, Pairs, Result, Status, Verdict
+from mndiag.result.records import BaselineResult, Culprit, GpuResult, HostResult, Pairs, Result, Status, Verdict
 from mndiag.result.speed import Speed
 from mndiag.result.transfers import Tally
 from mndiag_workloads.testcases import TESTCASES
@@ -180,6 +180,8 @@ def judge(history: History, run_dir: str | None) -> Result:
         culprits=tuple(culprits),
         drain=drain,
         suspect_hosts=suspect_hosts,
+        baseline=request.baseline
+        and BaselineResult(request.baseline.run_dir, request.baseline.healthy_gb_per_s, request.baseline.gpu_gb_per_s),
     )
 
 

@@ -85,6 +85,57 @@ class Culprit(Shown, frozen=True):
     side: Literal["sending", "receiving"] | None = None
     parts: tuple[Part, ...] = ()
     reproduce: str = ""
+    # How far into the soak it began.
+    began_s: float | None = None
+
+
+class GpuSeries(Shown, frozen=True):
+    """One value for each window of the soak, or None where there was no reading."""
+
+    id: str
+    # For each testcase: the GPU's best step in the window, by the slower of its two directions.
+    gb_per_s: dict[str, tuple[float | None, ...]]
+    temperature_c: tuple[float | None, ...]
+    power_w: tuple[float | None, ...]
+    sm_mhz: tuple[float | None, ...]
+    # NVML's mask, of all reasons seen in the window.
+    throttle_reasons: tuple[int | None, ...]
+    # Over all its links since the inventory: recoveries and effective errors, and all other errors.
+    link_errors: tuple[int | None, ...]
+    corrected_errors: tuple[int | None, ...]
+
+
+class SoakResult(Shown, frozen=True):
+    planned_s: float
+    seconds: float
+    # Verified, beyond those in `transfers`.
+    copies: int
+    window_s: float
+    healthy_gb_per_s: dict[str, float]
+    gpus: tuple[GpuSeries, ...]
+
+
+class BaselineResult(Shown, frozen=True):
+    """The earlier run's rates, for each testcase: the healthy one, and each GPU's median."""
+
+    run_dir: str
+    healthy_gb_per_s: dict[str, float]
+    gpu_gb_per_s: dict[str, dict[str, float]]
+
+
+class DomainResult(Shown, frozen=True):
+    """One rack of a --per-domain run. Its GPUs, transfers and findings are among the whole run's."""
+
+    name: str
+    hosts: tuple[str, ...]
+    run_dir: str | None
+    status: Verdict
+    exit_status: int
+    complete: bool
+    pairs: Pairs
+    healthy_gb_per_s: dict[str, float]
+    drain: str
+    soak: SoakResult | None = None
 
 
 class Result(Shown, frozen=True, kw_only=True):
@@ -112,6 +163,9 @@ class Result(Shown, frozen=True, kw_only=True):
     # Ranges of the hosts that hold a certain culprit, and of those only under suspicion.
     drain: str = ""
     suspect_hosts: str = ""
+    soak: SoakResult | None = None
+    baseline: BaselineResult | None = None
+    domains: tuple[DomainResult, ...] = ()
     # Only from --list-testcases, and from `mndiag selftest`.
     testcases: dict[str, str] | None = None
     selftest: tuple[Check, ...] | None = None

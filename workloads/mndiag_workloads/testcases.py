@@ -120,6 +120,10 @@ TESTCASES = {
 }
 
 
+# Of every diagnostic.
+BY_NAME = TESTCASES
+
+
 def short_name(testcase: str) -> str:
     return testcase.removeprefix(_PREFIX).removeprefix("multinode_")
 

@@ -17,7 +17,7 @@ from mndiag_workloads.testcases import Copy
 
 _WORDS = 32
 _WORD_BYTES = 8
-_MODULUS = 256 ** (_WORDS * _WORD_BYTES)
+_MODULUS = 1 << 8 * _WORDS * _WORD_BYTES
 # Odd and as long as a buffer, so that each seed has a pattern of its own in every word.
 _SPREAD = pow(3, 2000, _MODULUS)
 
