@@ -1,22 +1,26 @@
 """A whole run in one process: the real planner and judge, with the fault model in place of ranks."""
 
+import itertools
+import math
 import statistics
 
+from msgspec.structs import replace
+
 from mndiag import __version__
+from mndiag.findings import Finding
 from mndiag.inventory.preflight import preflight
 from mndiag.journal.entries import FORMAT, Ended, Landed, Launched, Noted, Opened, Planned, Surveyed
-from mndiag.journal.evidence import Evidence
 from mndiag.journal.history import History
 from mndiag.plan.pairs import plan_copies, reference_copies
-from mndiag.plan.recovery import is_stuck, next_launch
 from mndiag.plan.schedule import Launch
 from mndiag.request.parameters import parse_parameters
 from mndiag.request.records import Request, Schedule
-from mndiag.result.confirmation import confirmations
+from mndiag.result.moves import next_move
 from mndiag_workloads.host_report import HostReport, Mpi
-from mndiag_workloads.messages import CRASH, HANG, MISMATCH, Failure, Incident, Outcome
+from mndiag_workloads.messages import CRASH, HANG, MISMATCH, Failure, Incident, Outcome, Pace, Soak, Soaked
 from mndiag_workloads.simulation import model, probe
 from mndiag_workloads.simulation.scenario import Scenario
+from mndiag_workloads.soak import soak_step
 from mndiag_workloads.testcases import Copy, gb_per_s
 
 
@@ -29,36 +33,63 @@ def make_request(
     return Request(names, parameters, schedule or usual, seed, simulate="tabletop", **options)  # type: ignore[arg-type]
 
 
+def make_soak_request(hosts: int, seconds: int, seed: int, **options: object) -> Request:
+    parameters, _ = parse_parameters(None, [f"nvloom.suite=fabric-stress;nvloom.time_to_run={seconds}"])
+    return replace(make_request(hosts, seed=seed, **options), parameters=parameters)  # type: ignore[arg-type]
+
+
 class _Table:
     def __init__(self, scenario: Scenario, request: Request) -> None:
         self.history = History(Opened(FORMAT, __version__, "", request))
         self._scenario = scenario
         self._request = request
         self._first_strike = True
+        self.used: set[str] = set()
 
     def survey(self, used: set[str]) -> None:
         for tray, host in enumerate(self._request.hosts):
             driver = probe.read_driver(self._scenario, host, tray, used.__contains__)
             self.history.add(Surveyed(host, HostReport(driver, Mpi("5.0.0", "mpirun"))))
 
-    def _rate(self, copy: Copy, launch: int) -> float:
+    def _rate(self, copy: Copy, launch: int, loaded_s: float | None = None) -> float:
         size = self._request.size_bytes
         samples = range(self._request.parameters.samples)
         seconds = statistics.median(
-            model.sample_seconds(self._scenario, [copy], 2, size, launch, each) for each in samples
+            model.sample_seconds(self._scenario, [copy], 2, size, launch, each, loaded_s=loaded_s) for each in samples
         )
         return gb_per_s(size, seconds)
 
+    def _soak(self, soak: Soak) -> None:
+        """Each testcase has a step in each window. Of the faults that fail a copy, only the sticky ones strike."""
+        add, launch, step_s = self.history.add, len(self.history.launches), self.history.soak.window_s / 4
+        for number in itertools.count():
+            step, loaded_s = soak_step(soak, number), (number + 0.5) * step_s
+            effects = {copy: model.effect(self._scenario, copy, launch, len(step) > 2) for copy in step}
+            if failed := [copy for copy, effect in effects.items() if effect.kind == "sticky"]:
+                for copy in failed:
+                    add(Planned((replace(copy, id=(own := len(self.history.copies)), step=own),)))
+                    add(Outcome(own, failure=Failure(copy.executor, "copy", model.STICKY_ERROR, sticky=True)))
+                return
+            for copy in step:
+                pace = Pace(self._rate(copy, launch, loaded_s), (copy.source,))
+                add(Soaked(copy.destination, soak.begins_at_s + loaded_s, 1, {copy.testcase: pace}))
+            if loaded_s >= soak.seconds and number >= 3:
+                return
+
     def fly(self, launch: Launch) -> None:
-        """As the ranks would, but one copy after another. For the one-way pair testcases only."""
+        """As the ranks would, but one copy after another. For the one-way pair testcases and the soak only."""
         add, number = self.history.add, len(self.history.launches) + 1
         copies = launch.copies
-        add(Launched(launch.alone))
+        add(Launched(launch.alone, launch.soak))
+        if launch.soak:
+            self._soak(launch.soak)
+        alone = set(launch.alone)
         idle: set[str] = set()
         for copy in copies:
             if not idle.isdisjoint(copy.ends):
                 continue
-            effect = model.effect(self._scenario, copy, number)
+            self.used.update(copy.ends)
+            effect = model.effect(self._scenario, copy, number, copy.id not in alone)
             dying = next((gpu for gpu in copy.ends if self._scenario.find("crash", gpu)), None)
             if dying or effect.kind == "hang":
                 add(Incident(Failure(dying or copy.executor, "copy", CRASH if dying else HANG, sticky=True), copy.id))
@@ -87,14 +118,11 @@ def play(scenario: Scenario, request: Request) -> History:
     for found in preflight(history.inventory()):
         history.add(Noted(found))
     history.add(Planned(plan_copies(history.inventory())))
-    wanted: Planned | None = Planned(reference_copies(history.inventory(), history.planned))
-    while wanted is not None:
-        history.add(wanted)
-        while (launch := next_launch(evidence := Evidence(history))) is not None:
-            if is_stuck(evidence):
-                raise RuntimeError("the planner makes no progress")
-            table.fly(launch)
-        wanted = confirmations(evidence)
-    table.survey({gpu for attempt in evidence.attempts for gpu in attempt.copy.ends})
+    history.add(Planned(reference_copies(history.inventory(), history.planned)))
+    while (move := next_move(history, math.inf)) is not None:
+        if isinstance(move, Finding):
+            raise RuntimeError("the planner makes no progress")
+        (history.add if isinstance(move, Planned) else table.fly)(move)
+    table.survey(table.used)
     history.add(Ended(0))
     return history

@@ -61,12 +61,12 @@ KINDS = {
     # The request.
     "usage": _error(Exit.USAGE, "See mndiag --help."),
     "bad-hosts": _error(Exit.BAD_SYNTAX, "Name each host once, as in 'node01;node02' or 'node[01-18]'."),
-    "bad-run-name": _error(Exit.BAD_SYNTAX, "Use --run bandwidth."),
+    "bad-run-name": _error(Exit.BAD_SYNTAX, "Use --run bandwidth or --run nvloom."),
     "bad-parameter-syntax": _error(Exit.BAD_SYNTAX, "Write parameters as in -p 'mnnvbandwidth.bufferSize=64'."),
     "bad-parameter": _error(Exit.BAD_PARAMETER, "Correct the value and run again."),
     "bad-scenario": _error(Exit.BAD_PARAMETER, "Correct the scenario; docs/simulation.md has its format."),
     "bad-run-folder": _error(Exit.BAD_PARAMETER, "Name a folder that holds a journal.jsonl."),
-    "run-not-offered": _error(Exit.NOT_SUPPORTED, "Use --run bandwidth."),
+    "run-not-offered": _error(Exit.NOT_SUPPORTED, "--list-testcases, with --run bandwidth or nvloom, shows what is."),
     "ignored": _note(),
     "nothing-to-test": _note("A Skip qualifies nothing: run again with work to do."),
     # Set-up.
@@ -88,7 +88,7 @@ KINDS = {
     "old-driver": _error(Exit.NOT_SUPPORTED, "Install a driver for CUDA 12 or later."),
     "mig-enabled": _error(Exit.NOT_SUPPORTED, "Turn MIG off (nvidia-smi -i INDEX -mig 0), or use --exclude."),
     "duplicate-uuid": _error(Exit.BAD_PARAMETER, "Check whether two of the names lead to the same host."),
-    "buffer-too-large": _error(Exit.BAD_PARAMETER, "Lower mnnvbandwidth.bufferSize."),
+    "buffer-too-large": _error(Exit.BAD_PARAMETER, "Lower mnnvbandwidth.bufferSize, or nvloom.buffer_size."),
     "too-many-pairs": _error(Exit.BAD_PARAMETER, "Lower mnnvbandwidth.targetNumPairs, or use -1 for all pairs."),
     "unknown-gpu": _error(Exit.BAD_PARAMETER, "Name a GPU as host/index, with nvidia-smi's index, or by its UUID."),
     "missing-uuid": _error(Exit.NO_DATA, "Check `nvidia-smi -L` there; the GPU may need a reset."),
@@ -138,6 +138,7 @@ KINDS = {
     ),
     "cannot-write": _error(Exit.FILE, "Free some space, or choose another place with --log-dir."),
     "internal-error": _error(Exit.LAUNCH, "This is a bug in mndiag: please report it with the traceback."),
+    "soak-incomplete": _error(Exit.LAUNCH, "Mend whatever else is reported, and soak again."),
     "launch-retried": _warning("Read the stderr log in the run folder."),
     "cleanup-unconfirmed": _warning("Look there for processes named mndiag_workloads, prted or orted."),
     "process-stuck": _warning("It is stuck in the driver. Reset the GPU or reboot the host."),
@@ -156,6 +157,8 @@ KINDS = {
     "partition": _error(Exit.FAIL, "Compare the groups' NVLink partitions and IMEX configuration."),
     "bad-fabric": _error(Exit.FAIL, "Check the switch trays, the fabric manager and IMEX before any GPU."),
     "slow": _warning("Check the clocks, cooling and links of what is named."),
+    "sag": _warning("Compare the soak's temperatures and clocks at that time; check the cooling, power and links."),
+    "under-load": _error(Exit.FAIL, "Check its power, cooling and links; if it fails again, replace the tray."),
     "impossible-rate": _error(
         Exit.FAIL, "The data cannot have crossed NVLink, or the timer is wrong. Trust no figure."
     ),
@@ -217,4 +220,4 @@ def suggestion(value: str, accepted: Iterable[str]) -> str:
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+    return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith('ch') else 's'}"

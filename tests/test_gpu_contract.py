@@ -4,7 +4,17 @@ import pytest
 
 from mndiag_workloads.gpu.seam import GpuError
 from mndiag_workloads.probe.nvml import Nvml
-from mndiag_workloads.testcases import LATENCY, LATENCY_LOADS, MIB, READ_CE, READ_SM, WRITE_CE, WRITE_SM, gb_per_s
+from mndiag_workloads.testcases import (
+    LATENCY,
+    LATENCY_LOADS,
+    MIB,
+    READ_CE,
+    READ_SM,
+    SPARE_BUFFER,
+    WRITE_CE,
+    WRITE_SM,
+    gb_per_s,
+)
 from tests.standins import StandInHost, gpu_uuid
 from tests.two_ranks import FIRST, SECOND, two_ranks
 
@@ -72,6 +82,16 @@ def test_one_wrong_word_is_found_anywhere(ranks, offset):
         destination.verify(copy, 9, destination.damage(copy, offset, timing.receipt))
     size_bytes = len(timing.receipt) or ranks.size_bytes
     assert refused.value.detail.endswith(f"at byte {offset % size_bytes // 8 * 8:,}")
+
+
+@every_testcase
+def test_keeping_up_the_load_does_not_mend_what_was_delivered(ranks, testcase):
+    copy, timing = ranks.move(testcase, seed=11)
+    receipt = ranks.gpus[copy.destination].damage(copy, 0, timing.receipt)
+    ticket = ranks.gpus[copy.peer].share(copy.source_buffer if copy.peer == copy.source else SPARE_BUFFER)
+    ranks.gpus[copy.executor].keep_loading(copy, ticket)
+    with pytest.raises(GpuError, match="DATA_MISMATCH"):
+        ranks.gpus[copy.destination].verify(copy, 11, receipt)
 
 
 def test_a_chain_of_loads_is_timed(ranks):

@@ -17,13 +17,14 @@ from mndiag.cli.validation import Validated, named_hosts, validate
 from mndiag.execution.signals import Signals
 from mndiag.findings import Refusal, finding, quoted
 from mndiag.journal.entries import FORMAT, Ended, Entry, Noted, Opened
-from mndiag.journal.folder import LOGS, RESULT, RunFolder, read_history
+from mndiag.journal.folder import RESULT, RunFolder, read_history
 from mndiag.journal.history import History
 from mndiag.reports.json_report import render_json
 from mndiag.reports.text import as_text, printable, render_finding, render_request, render_text
+from mndiag.request.parameters import NVLOOM, choose_run
 from mndiag.result.judge import judge, without_run
 from mndiag_workloads.messages import Simulation
-from mndiag_workloads.testcases import TESTCASES
+from mndiag_workloads.testcases import SUITES, TESTCASES
 
 
 def _contact_hosts(options: Namespace, valid: Validated, history: History, folder: RunFolder, signals: Signals) -> None:
@@ -41,8 +42,10 @@ def _contact_hosts(options: Namespace, valid: Validated, history: History, folde
         Run(history, folder, access, signals, progress).carry_out()
 
 
-def _list_testcases(style: Style) -> int:
+def _list_testcases(options: Namespace, style: Style) -> int:
     described = {name: f"{testcase.description}." for name, testcase in TESTCASES.items()}
+    if choose_run(options.run, options.parameters) == NVLOOM:
+        described = {each.name: f"{each.description}. In {name}." for name, suite in SUITES.items() for each in suite}
     result = msgspec.structs.replace(without_run([], simulated=False), testcases=described)
     return show(result, "".join(f"{name}\n    {description}\n" for name, description in described.items()), style)
 
@@ -55,13 +58,13 @@ def selftest(options: Namespace, style: Style) -> int:
 
 def run(options: Namespace, style: Style) -> int:
     if options.list_testcases:
-        return _list_testcases(style)
+        return _list_testcases(options, style)
     valid = validate(options)
     if options.dry_run:
         result = without_run(valid.notes, style.simulated, valid.request)
         return show(result, render_request(result), style)
     with Signals() as signals:
-        started_at, folder = time.monotonic(), RunFolder(valid.log_dir)
+        started_at, folder = time.monotonic(), RunFolder(valid.log_dir, valid.request.parameters.run)
         history = History(Opened(FORMAT, __version__, datetime.now(UTC).isoformat(timespec="seconds"), valid.request))
         folder.record(history.opened)
 
@@ -83,7 +86,7 @@ def run(options: Namespace, style: Style) -> int:
         # The files come first: after a hang-up there may be no screen to write to.
         run_dir = str(folder.path) if folder.exists else None
         result = judge(history, run_dir)
-        folder.append(LOGS["stdout"], render_text(result).encode())
+        folder.append(folder.logs["stdout"], render_text(result).encode())
         if folder.problem is None:
             folder.replace(RESULT, render_json(result))
         if folder.problem is not None:

@@ -13,7 +13,7 @@ from mndiag.result.judge import judge
 from mndiag.result.speed import Speed
 from mndiag.result.transfers import Tally
 from mndiag_workloads.messages import WAIVED
-from mndiag_workloads.testcases import TESTCASES
+from mndiag_workloads.testcases import BY_NAME
 
 
 class Retest(NamedTuple):
@@ -68,7 +68,7 @@ def read_baseline(run_dir: str, simulated: bool, parameters: Parameters) -> Base
             "rates are compared only at one size.",
         )
     speed = Speed(Evidence(history))
-    if missing := [name for name in parameters.testcases if TESTCASES[name].is_judged and name not in speed.healthy]:
+    if missing := [name for name in parameters.testcases if BY_NAME[name].is_judged and name not in speed.healthy]:
         raise Refusal("bad-parameter", f"The baseline {quoted(run_dir)} has no rates for {', '.join(missing)}.")
     uuids = {name: gpu.report.uuid for name, gpu in history.inventory().gpus.items() if gpu.report.uuid}
     return speed.as_baseline(run_dir, uuids)

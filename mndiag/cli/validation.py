@@ -12,10 +12,10 @@ from mndiag.cli.earlier import read_baseline, read_retest
 from mndiag.findings import Finding, Refusal, finding, quoted, suggestion
 from mndiag.request.hostlist import Host, parse_host_list, read_host_file
 from mndiag.request.names import host_of, listed
-from mndiag.request.parameters import RUN_NAME, parse_parameters
+from mndiag.request.parameters import NVLOOM, RUN_NAME, Parameters, parse_parameters
 from mndiag.request.records import SMALLEST_JUDGED_MIB, Request
 from mndiag.request.scenario import Rehearsal, load_scenario
-from mndiag_workloads.testcases import TESTCASES
+from mndiag_workloads.testcases import BY_NAME
 
 _UUID_LENGTH = 40
 
@@ -118,8 +118,11 @@ def named_hosts(options: Namespace) -> tuple[Host, ...] | None:
     return None if options.hostfile is None else read_host_file(options.hostfile)
 
 
-def _notes(hosts: tuple[Host, ...], ignored_keys: list[str]) -> list[Finding]:
+def _notes(hosts: tuple[Host, ...], ignored_keys: list[str], parameters: Parameters) -> list[Finding]:
     notes = [finding("ignored", f"{key} changes nothing in this run.") for key in ignored_keys]
+    if parameters.run == NVLOOM and 0 < parameters.size_mib < SMALLEST_JUDGED_MIB:
+        message = f"buffer_size is in bytes, rounded up to {parameters.size_mib} MiB: too small for speed to be judged."
+        notes.append(finding("ignored", message))
     if suffixed := [host for host in hosts if host.ignored]:
         entries = listed(host.name + host.ignored for host in suffixed)
         message = (
@@ -162,12 +165,12 @@ def validate(options: Namespace) -> Validated:
         raise Refusal(
             "bad-parameter",
             f"A limit on speed would judge nothing: copies of {parameters.size_mib} MiB are too small to measure it. "
-            f"Set {RUN_NAME}.bufferSize to {SMALLEST_JUDGED_MIB} or more.",
+            f"Use buffers of {SMALLEST_JUDGED_MIB} MiB or more.",
         )
-    if (floor or deviation or baseline_dir is not None) and not any(
-        TESTCASES[name].is_judged for name in parameters.testcases
+    if (baseline_dir is not None or ((floor or deviation) and not parameters.soak_s)) and not any(
+        BY_NAME[name].is_judged for name in parameters.testcases
     ):
-        message = "A limit on speed would judge nothing: only the four one-way memcpy testcases are held to one."
+        message = "A limit on speed would judge nothing: only one-way copies between two GPUs are held to one."
         raise Refusal("bad-parameter", message)
     seed, expect_gpus = _whole("--seed", options.seed), _whole("--expect-gpus", options.expect_gpus)
     request = Request(
@@ -196,7 +199,7 @@ def validate(options: Namespace) -> Validated:
     log_dir = Path(os.environ.get("DCGM_HOME_DIR", "logs") if options.log_dir is None else options.log_dir)
     return Validated(
         request,
-        _notes(hosts, ignored_keys),
+        _notes(hosts, ignored_keys, parameters),
         rehearsal,
         _first_host(options.hostEngineAddress, names),
         log_dir,

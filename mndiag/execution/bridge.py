@@ -9,7 +9,7 @@ from mndiag.findings import Finding, finding, halts
 from mndiag.hosts.fleet import Fleet
 from mndiag.hosts.session import Closed
 from mndiag.journal.entries import Entry, Noted
-from mndiag.journal.folder import LOGS, RunFolder
+from mndiag.journal.folder import RunFolder
 from mndiag.journal.history import History
 from mndiag_workloads.messages import Report
 
@@ -40,7 +40,7 @@ class Bridge:
     def log(self, stream: str, text: str) -> None:
         self._logged_bytes += len(text)
         if self._logged_bytes < _MOST_LOG_BYTES:
-            self.folder.append(LOGS[stream], text.encode(errors="replace"))
+            self.folder.append(self.folder.logs[stream], text.encode(errors="replace"))
 
     def _halt(self) -> None:
         self._halted_at = min(self._halted_at, time.monotonic())

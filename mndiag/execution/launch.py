@@ -6,15 +6,19 @@ import secrets
 import time
 from pathlib import PurePath
 
+from msgspec.structs import replace
+
 from mndiag.execution.bridge import Bridge
 from mndiag.execution.progress import Progress
 from mndiag.findings import finding
 from mndiag.hosts.networks import choose_networks
-from mndiag.journal.entries import Landed, Launched
+from mndiag.journal.entries import Landed, Launched, Monitored, Planned
 from mndiag.journal.evidence import ends_launch
 from mndiag.plan.schedule import Launch, assign, load
 from mndiag.request.names import fold, host_of, listed
 from mndiag_workloads import messages as m
+from mndiag_workloads.host_report import Vitals
+from mndiag_workloads.soak import soak_copy
 from mndiag_workloads.wire import Record
 
 _ANSWER_LIMIT_S = 20.0
@@ -43,17 +47,22 @@ class Flight:
         self._progress = progress
         self._inventory = bridge.history.inventory()
         request = bridge.history.request
+        gpus = sorted(self._inventory.active, key=lambda gpu: gpu.host != site.first_host)
+        self._assignments = assign(launch, gpus)
         self._work = m.Work(
             len(bridge.history.launches) + 1,
             secrets.randbits(63),
             request.size_bytes,
-            request.parameters.samples,
+            1 if launch.soak and request.parameters.iterations is None else request.parameters.samples,
             self._inventory.handles,
             request.patience_s,
             request.expected_s,
+            request.timed_copies(launch.soak is not None),
+            launch.soak,
+            tuple(each.gpu for each in self._assignments if launch.soak),
         )
-        gpus = sorted(self._inventory.active, key=lambda gpu: gpu.host != site.first_host)
-        self._assignments = assign(launch, gpus)
+        # The journal's ID for each copy of a soak that has failed.
+        self._adopted: dict[int, int] = {}
         self._by_host: dict[str, list[m.Assignment]] = {}
         for assignment in self._assignments:
             self._by_host.setdefault(host_of(assignment.gpu), []).append(assignment)
@@ -76,7 +85,7 @@ class Flight:
     def fly(self) -> bool:
         """Whether every rank finished."""
         if self._prepare():
-            self._bridge.record(Launched(self._launch.alone))
+            self._bridge.record(Launched(self._launch.alone, self._launch.soak))
             self._bridge.fleet.send(self._launcher, self._mpirun_order())
             self._watch()
             self._end()
@@ -154,6 +163,17 @@ class Flight:
         said = " ".join(re.sub(r"-{10,}", "", self._complaints).split())[:400]
         return f"{trouble}: {said}" if said and not self._all(self._ready) else trouble
 
+    def _adopt(self, report: m.Report) -> m.Report:
+        """A soak's copy is planned when it fails. A soak ends with the step that did."""
+        soak, history = self._launch.soak, self._bridge.history
+        if soak is None or not isinstance(report, m.Outcome | m.Incident) or report.copy is None:
+            return report
+        if report.copy not in self._adopted and report.copy >= 0 and len(self._adopted) < 3 * len(soak.gpus):
+            number = self._adopted[report.copy] = len(history.copies)
+            self._awaited[number] = replace(soak_copy(soak, report.copy), id=number, step=number)
+            self._bridge.record(Planned((self._awaited[number],)))
+        return replace(report, copy=self._adopted.get(report.copy, -1))
+
     def _is_plausible(self, host: str, report: m.Report) -> bool:
         """A host speaks only for its own ranks, and only of this launch's copies."""
         gpus = [each.gpu for each in self._by_host.get(host, ())]
@@ -171,6 +191,8 @@ class Flight:
                     0 <= report.copy < len(copies) and report.failure.gpu in copies[report.copy].ends
                 )
                 return own and report.failure.gpu in gpus
+            case m.Soaked():
+                return report.gpu in gpus and self._launch.soak is not None and self._launch.soak.covers(report)
             case m.Ready() | m.Finished():
                 return report.gpu in gpus
             case m.LaunchEnded():
@@ -183,13 +205,20 @@ class Flight:
 
     def _handle(self, host: str, report: m.Report) -> bool:
         """True once the host has ended its part."""
-        bridge = self._bridge
+        bridge, report = self._bridge, self._adopt(report)
         if not self._is_plausible(host, report):
             bridge.expel(host, f"it sent a {type(report).__name__} that is not its to send")
             return False
         match report:
             case m.Outcome():
                 self._outcome(report)
+            case m.Soaked():
+                bridge.record(report)
+                self._progress.soaked(report)
+            case Vitals():
+                own = tuple(each for each in report.gpus if f"{host}/{each.index}" in self._inventory.gpus)
+                bridge.record(Monitored(host, Vitals(own)))
+                self._progress.monitored(host, own)
             case m.Incident():
                 bridge.record(report)
                 bridge.log("stderr", f"{report.failure}\n")

@@ -4,9 +4,13 @@ import contextlib
 import sys
 import threading
 import time
+from collections.abc import Iterable
 from datetime import timedelta
 from types import TracebackType
 from typing import Self
+
+from mndiag_workloads.host_report import GpuVitals
+from mndiag_workloads.messages import Soak, Soaked
 
 _LINE_INTERVAL_S = 10.0
 _BAR_INTERVAL_S = 0.2
@@ -22,6 +26,11 @@ class Progress:
         self._done = 0
         self._failed = 0
         self._first_done_at = 0.0
+        self._soak: Soak | None = None
+        self._soaked_s = 0.0
+        # The latest of each GPU.
+        self._rates: dict[str, float] = {}
+        self._temperatures: dict[str, int] = {}
         self._over = threading.Event()
         self._thread = threading.Thread(target=self._show, daemon=True)
 
@@ -33,7 +42,35 @@ class Progress:
     def expect(self, transfers: int) -> None:
         self.total = self._done + transfers
 
+    def begin_soak(self, soak: Soak | None) -> None:
+        self._rates, self._temperatures, self._soaked_s = {}, {}, soak.begins_at_s if soak else 0.0
+        self._soak = soak
+
+    def soaked(self, soaked: Soaked) -> None:
+        self._soaked_s = max(self._soaked_s, soaked.at_s)
+        self._rates[soaked.gpu] = max((pace.gb_per_s for pace in soaked.paces.values()), default=0)
+
+    def monitored(self, host: str, gpus: Iterable[GpuVitals]) -> None:
+        self._temperatures |= {f"{host}/{each.index}": each.temperature_c for each in gpus if each.temperature_c}
+
+    def _describe_soak(self, soak: Soak) -> str:
+        if soak.trial:
+            return f"narrowing a failure down with {len(soak.gpus)} GPUs"
+        words = [f"soak {self._soaked_s:.0f}/{soak.begins_at_s + soak.seconds:.0f} s"]
+        if rates := dict(self._rates):
+            words.append(f"slowest {(gpu := min(rates, key=rates.__getitem__))} {rates[gpu]:.0f} GB/s")
+        if temperatures := dict(self._temperatures):
+            words.append(f"hottest {max(temperatures.values())} C")
+        return ", ".join(words)
+
+    def _extent(self) -> tuple[float, float | None]:
+        """How much is done, and of how much if that is known."""
+        soak = self._soak
+        return (self._soaked_s, soak.begins_at_s + soak.seconds) if soak else (self._done, self.total or None)
+
     def describe(self) -> str:
+        if soak := self._soak:
+            return self._prefix + self._describe_soak(soak)
         words = [self._prefix + self.phase]
         if self.total:
             words.append(f"{self._done:,} of {self.total:,} transfers")
@@ -63,9 +100,8 @@ class Progress:
         ) as bar:
             task = bar.add_task(self.describe(), total=None)
             while not self._over.wait(_BAR_INTERVAL_S):
-                bar.update(
-                    task, description=self.describe(), total=self.total or None, completed=self._done, refresh=True
-                )
+                done, total = self._extent()
+                bar.update(task, description=self.describe(), total=total, completed=done, refresh=True)
 
     def __enter__(self) -> Self:
         self._thread.start()

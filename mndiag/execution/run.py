@@ -8,19 +8,17 @@ from mndiag.execution.bridge import Bridge
 from mndiag.execution.launch import Flight, Site
 from mndiag.execution.progress import Progress
 from mndiag.execution.signals import Signals
-from mndiag.findings import finding
+from mndiag.findings import Finding, finding
 from mndiag.hosts.fleet import Fleet
 from mndiag.hosts.reach import Reach, start_agent
 from mndiag.hosts.session import Closed, session_findings
 from mndiag.inventory.preflight import preflight
 from mndiag.journal.entries import Planned, Surveyed
-from mndiag.journal.evidence import Evidence
 from mndiag.journal.folder import RunFolder
 from mndiag.journal.history import History
 from mndiag.plan.pairs import plan_copies, reference_copies
-from mndiag.plan.recovery import is_stuck, next_launch, pending
 from mndiag.request.names import fold, listed
-from mndiag.result.confirmation import confirmations
+from mndiag.result.moves import next_move
 from mndiag_workloads.host_report import HostReport
 from mndiag_workloads.messages import Begin, Farewell, Report, Simulation, Survey, Welcome
 from mndiag_workloads.processes import describe
@@ -108,30 +106,34 @@ class Run:
         if references := reference_copies(history.inventory(), copies):
             bridge.record(Planned(references))
         bridge.deadline_at = time.monotonic() + self._request.deadline_s
-        while (finished := self._launch_pending()) and (wanted := confirmations(Evidence(history))):
-            bridge.record(wanted)
-        if not finished and bridge.overdue:
+        if not self._launch_all() and bridge.overdue:
             bridge.note(finding("deadline", f"The deadline of {self._request.deadline_s} s passed with work left."))
+        self._progress.begin_soak(None)
         self._progress.phase = "reading counters"
         for host in self._fleet.hosts:
             self._fleet.send(host, Survey())
         bridge.gather(self._fleet.hosts, self._take_report, _SURVEY_LIMIT_S, _SURVEY_BY_S)
 
-    def _launch_pending(self) -> bool:
+    def _launch_all(self) -> bool:
         """Launch until nothing is left to run. False if the run halted first."""
         bridge, history = self._bridge, self._history
         site = Site(
             self._access.first_host, self._sockets if self._access.reach.all_local else None, self._access.networks
         )
-        while (launch := next_launch(evidence := Evidence(history))) is not None:
-            if not bridge.halted and is_stuck(evidence):
-                cause = history.launches[-1].landed.trouble or "no rank could do any work"
-                bridge.note(finding("launch-failed", f"The launch failed again and again: {cause}."))
+        while (move := next_move(history, bridge.deadline_at - time.monotonic())) is not None:
+            if isinstance(move, Planned):
+                bridge.record(move)
+                continue
+            if isinstance(move, Finding):
+                if not bridge.halted:
+                    bridge.note(move)
+                return False
             if bridge.halted:
                 return False
             self._progress.phase = f"launch {len(history.launches) + 1}"
-            self._progress.expect(len(pending(evidence)))
-            if not Flight(bridge, launch, site, self._progress).fly() and bridge.halted:
+            self._progress.expect(len(move.copies))
+            self._progress.begin_soak(move.soak)
+            if not Flight(bridge, move, site, self._progress).fly() and bridge.halted:
                 return False
         return True
 

@@ -2,12 +2,13 @@
 
 from mndiag.findings import Finding
 from mndiag.request.records import Request
-from mndiag_workloads.host_report import HostReport
-from mndiag_workloads.messages import Incident, Outcome
+from mndiag_workloads.host_report import HostReport, Vitals
+from mndiag_workloads.messages import Incident, Outcome, Soak, Soaked
 from mndiag_workloads.testcases import Copy
 from mndiag_workloads.wire import Message
 
-FORMAT = 1
+# 2 added soaks, racks side by side and policies. A journal of format 1 is a valid one of format 2.
+FORMAT = 2
 
 
 class Opened(Message, frozen=True):
@@ -39,6 +40,13 @@ class Planned(Message, frozen=True):
 class Launched(Message, frozen=True):
     # The copies that run with no other in flight.
     alone: tuple[int, ...]
+    # A soak's copies are planned only once they have failed.
+    soak: Soak | None = None
+
+
+class Monitored(Message, frozen=True):
+    host: str
+    vitals: Vitals
 
 
 class Landed(Message, frozen=True):
@@ -54,4 +62,4 @@ class Ended(Message, frozen=True):
     seconds: float
 
 
-Entry = Opened | Surveyed | Noted | Planned | Launched | Outcome | Incident | Landed | Ended
+Entry = Opened | Surveyed | Noted | Planned | Launched | Outcome | Soaked | Monitored | Incident | Landed | Ended

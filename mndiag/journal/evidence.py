@@ -5,11 +5,12 @@ bystanders, and one dead rank takes others with it. A doubtful copy is run again
 """
 
 from collections import defaultdict
+from collections.abc import Collection
 from typing import NamedTuple
 
 from mndiag.journal.history import History, LaunchHistory
 from mndiag_workloads.messages import CRASH, HANG, WAIVED, Failure, Incident
-from mndiag_workloads.testcases import Copy
+from mndiag_workloads.testcases import BY_NAME, Copy
 
 # Errors that speak of the host's software or configuration, not of its hardware.
 _SET_UP_ERRORS = frozenset(
@@ -99,6 +100,8 @@ class Evidence:
                 doubtful = failure.sticky and (bool(bystanders) or (not alone and len(struck) > 1))
                 # What befalls the source of a multicast may be any one receiver's doing.
                 shared = copy.engine == "multicast" and not alone and failure.gpu == copy.source
+                # And what fails in a soak may need the load.
+                shared |= BY_NAME[copy.testcase].shape == "soak" and not alone
                 doubtful |= shared and failure.error != WAIVED and not is_set_up(failure)
             doubtful = doubtful and not (alone and copy_id in self._doubted)
             self._add(Attempt(copy, number, alone, None, failure, doubtful))
@@ -128,6 +131,36 @@ class Evidence:
 
     def passes(self) -> list[Attempt]:
         return [attempt for attempt in self.settled.values() if attempt.failure is None]
+
+    def explained_launches(self, abandoned: Collection[str] = ()) -> set[int]:
+        """Those with a sticky error that came back, or whose GPU was given up. It may have struck others too."""
+        return {
+            each.launch
+            for each in self.attempts
+            if each.failure
+            and (
+                (each.failure.sticky and (settled := self.settled.get(each.copy.id)) and settled.failure)
+                or (each.doubtful and any(gpu in abandoned for gpu in each.copy.ends))
+            )
+        }
+
+    def cleared_doubts(self) -> list[Attempt]:
+        doubts = (each for each in self.attempts if each.doubtful)
+        return [each for each in doubts if (settled := self.settled.get(each.copy.id)) and not settled.failure]
+
+    def load_failures(self) -> list[Attempt]:
+        """Copies that failed in a soak but passed alone, and that no other fault accounts for."""
+        if not self.history.request.parameters.soak_s:
+            return []
+        explained = self.explained_launches()
+        faulty = {gpu for each in self.failures() if each.alone for gpu in each.copy.ends}
+        return [
+            each
+            for each in self.cleared_doubts()
+            if BY_NAME[each.copy.testcase].shape == "soak"
+            and not (each.alone or each.launch in explained or (each.failure and each.failure.error == CRASH))
+            and faulty.isdisjoint(each.copy.ends)
+        ]
 
     def open_doubts(self) -> list[Attempt]:
         return [attempt for attempt in self.attempts if attempt.doubtful and attempt.copy.id not in self.settled]

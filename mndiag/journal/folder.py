@@ -5,6 +5,7 @@ import os
 import secrets
 import time
 from pathlib import Path
+from typing import BinaryIO
 
 import msgspec
 
@@ -42,7 +43,8 @@ def write_whole(path: Path, data: bytes) -> None:
 
 
 class RunFolder:
-    def __init__(self, log_dir: Path) -> None:
+    def __init__(self, log_dir: Path, run: str = RUN_NAME) -> None:
+        self.logs = log_names(run)
         self.path = log_dir / f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
         self.problem: Finding | None = None
         self.exists = False
@@ -53,7 +55,7 @@ class RunFolder:
             self.exists = True
         except OSError as error:
             self._failed(self.path, error)
-        for name in LOGS.values():
+        for name in self.logs.values():
             self.append(name, b"")
             # dcgmi's scripts look for the latest logs directly in the log folder.
             with contextlib.suppress(OSError):
@@ -103,23 +105,28 @@ class _Header(msgspec.Struct):
     format: int
 
 
-def read_history(run_dir: str) -> History:
+def _read(path: Path, file: BinaryIO) -> History:
     """A last line without its newline was torn by the head's death, and is dropped."""
-    path = Path(run_dir, JOURNAL)
-    try:
-        lines = path.read_bytes().split(b"\n")[:-1]
-    except OSError as error:
-        raise Refusal("bad-run-folder", f"{quoted(run_dir)} is not a run folder: {path}: {error.strerror}.") from error
-    if not lines:
+    lines = (line for line in file if line.endswith(b"\n"))
+    if (first := next(lines, None)) is None:
         raise Refusal("bad-run-folder", f"{path} is empty: the run ended before anything was recorded.")
     number, decode = 1, msgspec.json.Decoder(Entry).decode
     try:
-        if (found := msgspec.json.decode(lines[0], type=_Header).format) > FORMAT:
+        if (found := msgspec.json.decode(first, type=_Header).format) > FORMAT:
             raise Refusal("bad-run-folder", f"{path} has format {found}; this mndiag reads up to {FORMAT}. Upgrade it.")
-        history = History(msgspec.json.decode(lines[0], type=Opened))
-        for line in lines[1:]:
+        history = History(msgspec.json.decode(first, type=Opened))
+        for line in lines:
             number += 1
             history.add(decode(line))
     except (ValueError, IndexError) as error:
         raise Refusal("bad-run-folder", f"Line {number} of {path} is damaged: {error}.") from error
     return history
+
+
+def read_history(run_dir: str) -> History:
+    path = Path(run_dir, JOURNAL)
+    try:
+        with path.open("rb") as file:
+            return _read(path, file)
+    except OSError as error:
+        raise Refusal("bad-run-folder", f"{quoted(run_dir)} is not a run folder: {path}: {error.strerror}.") from error

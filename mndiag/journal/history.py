@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 
 from mndiag.findings import Finding
 from mndiag.inventory.records import Inventory
-from mndiag.journal.entries import Ended, Entry, Landed, Launched, Noted, Opened, Planned, Surveyed
+from mndiag.journal.entries import Ended, Entry, Landed, Launched, Monitored, Noted, Opened, Planned, Surveyed
+from mndiag.journal.soak import SoakLog
 from mndiag_workloads.host_report import HostReport
-from mndiag_workloads.messages import Incident, Outcome
+from mndiag_workloads.messages import Incident, Outcome, Soak, Soaked
 from mndiag_workloads.testcases import Copy
 
 Pair = tuple[str, str]
@@ -31,6 +32,14 @@ class LaunchHistory:
     outcomes: list[Outcome] = field(default_factory=list)
     incidents: list[Incident] = field(default_factory=list)
     landed: Landed = field(default_factory=lambda: Landed(started=True))
+    soak: Soak | None = None
+    soaked_s: float = 0.0
+
+    @property
+    def is_clean(self) -> bool:
+        """Of a soak: it ran to its end, and nothing went wrong."""
+        went_wrong = self.outcomes or self.incidents or self.landed.trouble
+        return self.soak is not None and self.soaked_s >= self.soak.seconds - 1e-6 and not went_wrong
 
 
 class History:
@@ -46,6 +55,8 @@ class History:
         self.suspicions: Counter[tuple[str, str]] = Counter()
         self.launches: list[LaunchHistory] = []
         self.ended: Ended | None = None
+        self.soak = SoakLog(self.request.parameters.soak_s)
+        self._inventory: Inventory | None = None
 
     def add(self, entry: Entry) -> None:
         """Raises ValueError or IndexError for an entry that does not belong here."""
@@ -56,7 +67,13 @@ class History:
             case Incident():
                 self._check_copy(entry.copy)
                 self.launches[-1].incidents.append(entry)
+            case Soaked():
+                self._add_soaked(entry)
+            case Monitored():
+                for vitals in entry.vitals.gpus:
+                    self.soak.add_vitals(f"{entry.host}/{vitals.index}", vitals)
             case Surveyed():
+                self._inventory = None
                 (self.after if entry.host in self.before else self.before)[entry.host] = entry.report
             case Noted():
                 self.findings.append(entry.finding)
@@ -69,7 +86,7 @@ class History:
                 self.copies += entry.copies
                 self.suspicions.update(entry.suspicions)
             case Launched():
-                self.launches.append(LaunchHistory(frozenset(entry.alone)))
+                self.launches.append(LaunchHistory(frozenset(entry.alone), soak=entry.soak))
             case Landed():
                 self.launches[-1].landed = entry
             case Ended():
@@ -77,12 +94,21 @@ class History:
             case Opened():
                 raise ValueError("a journal is opened once")
 
+    def _add_soaked(self, entry: Soaked) -> None:
+        launch = self.launches[-1]
+        if launch.soak is None or not launch.soak.covers(entry):
+            raise ValueError(f"{entry.gpu} was not soaked in this way")
+        launch.soaked_s = max(launch.soaked_s, entry.at_s - launch.soak.begins_at_s)
+        if not launch.soak.trial:
+            self.soak.add(entry)
+
     def _check_copy(self, copy_id: int | None) -> None:
         if copy_id is not None and not 0 <= copy_id < len(self.copies):
             raise ValueError(f"copy {copy_id} was never planned")
 
     def inventory(self) -> Inventory:
-        return Inventory(self.request, self.before)
+        self._inventory = self._inventory or Inventory(self.request, self.before)
+        return self._inventory
 
     def is_planned(self, copy: Copy) -> bool:
         return copy.id < len(self.planned)

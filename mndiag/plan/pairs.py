@@ -9,10 +9,12 @@ from mndiag.inventory.records import Inventory
 from mndiag.journal.history import Pair
 from mndiag.request.names import host_of
 from mndiag.request.records import Request
-from mndiag_workloads.testcases import TESTCASES, Copy, Testcase
+from mndiag_workloads.soak import pair_up, shuffled
+from mndiag_workloads.testcases import BY_NAME, SUITES, Copy, Testcase
 
 _LARGEST_FULL_MATRIX = 16
 _REFERENCE_GPUS = 8
+_PEERS_IN_RACK = 5
 
 
 def _ring(gpus: list[str], dice: random.Random) -> list[str]:
@@ -56,6 +58,8 @@ def _wanted_pairs(inventory: Inventory) -> list[Pair]:
 
 def _sampled(pairs: list[Pair], gpus: list[str], request: Request) -> list[Pair]:
     target, narrowed = request.parameters.target_pairs, request.is_narrowed
+    if not narrowed and set(SUITES["gpu-to-rack"]).issuperset(BY_NAME[name] for name in request.parameters.testcases):
+        target = _PEERS_IN_RACK * len(gpus)
     if target is None:
         everything = request.parameters.all_pairs or narrowed or len(gpus) <= _LARGEST_FULL_MATRIX
         target = -1 if everything else len(gpus)
@@ -70,7 +74,7 @@ def _sampled(pairs: list[Pair], gpus: list[str], request: Request) -> list[Pair]
 def _steps(inventory: Inventory) -> Iterator[tuple[Testcase, list[Pair]]]:
     """Pair by pair, so that a pair which fails is soon done with; then the collectives, whole or not at all."""
     gpus, wanted = [gpu.id for gpu in inventory.active], _wanted_pairs(inventory)
-    testcases = [TESTCASES[name] for name in inventory.request.parameters.testcases]
+    testcases = [BY_NAME[name] for name in inventory.request.parameters.testcases]
     seen: set[Pair] = set()
     for pair in _sampled(wanted, gpus, inventory.request):
         for testcase in testcases:
@@ -80,7 +84,10 @@ def _steps(inventory: Inventory) -> Iterator[tuple[Testcase, list[Pair]]]:
                 yield testcase, [pair, pair[::-1]]
         seen.add(pair)
     allowed = set(wanted)
-    for testcase in testcases:
+    for number, testcase in enumerate(testcases):
+        # A soak opens with planned steps, so that plain faults are sorted out before it is left to run.
+        if testcase.shape == "soak" and wanted:
+            yield testcase, pair_up(shuffled(gpus, inventory.request.seed, -1 - number))
         for step in testcase.collective_steps(gpus):
             if not allowed.isdisjoint(step):
                 yield testcase, step
@@ -104,6 +111,6 @@ def reference_copies(inventory: Inventory, planned: tuple[Copy, ...]) -> tuple[C
     least_used = sorted(ring, key=uses.__getitem__)[:_REFERENCE_GPUS]
     pairs = [pair for pair in itertools.pairwise(least_used) if pair not in taken]
     cells = itertools.product(
-        pairs, (TESTCASES[name] for name in request.parameters.testcases if TESTCASES[name].is_judged)
+        pairs, (BY_NAME[name] for name in request.parameters.testcases if BY_NAME[name].is_judged)
     )
     return tuple(testcase.copy(number, *pair) for number, (pair, testcase) in enumerate(cells, len(planned)))

@@ -10,7 +10,7 @@ from collections import Counter, defaultdict
 from mndiag.journal.evidence import Attempt, Evidence, ends_launch
 from mndiag.journal.history import unordered
 from mndiag.plan.schedule import Launch, as_steps, in_rounds
-from mndiag_workloads.testcases import TESTCASES, Copy
+from mndiag_workloads.testcases import BY_NAME, Copy
 
 PARTNERS_TO_GIVE_UP = 3
 _MISHAPS_TO_GIVE_UP = 2
@@ -131,8 +131,8 @@ def next_launch(evidence: Evidence) -> Launch | None:
         clear = [copy for copy in clear if copy.engine != "multicast"]
     steps, singles = as_steps(clear), [(copy,) for copy in near + risky]
     if history.request.schedule == "rounds":
-        pairwise = [step for step in steps if TESTCASES[step[0].testcase].is_pairwise]
-        collective = [step for step in steps if not TESTCASES[step[0].testcase].is_pairwise]
+        pairwise = [step for step in steps if BY_NAME[step[0].testcase].is_pairwise]
+        collective = [step for step in steps if not BY_NAME[step[0].testcase].is_pairwise]
         return Launch(
             in_rounds(pairwise, [gpu.id for gpu in history.inventory().active]), (*collective, *singles), probing
         )

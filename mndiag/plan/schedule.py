@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from mndiag.inventory.grouping import grouped
 from mndiag.inventory.records import Gpu
-from mndiag_workloads.messages import Assignment, Turn
+from mndiag_workloads.messages import Assignment, Soak, Turn
 from mndiag_workloads.testcases import Copy
 from mndiag_workloads.wire import Record
 
@@ -20,6 +20,8 @@ class Launch(Record, frozen=True):
     serial: tuple[Step, ...] = ()
     # IDs of the copies that are expected to fail.
     probing: frozenset[int] = frozenset()
+    # And last this.
+    soak: Soak | None = None
 
     @property
     def copies(self) -> list[Copy]:
@@ -66,7 +68,7 @@ def in_rounds(steps: Iterable[Step], gpus: Sequence[str]) -> tuple[Step, ...]:
 
 def assign(launch: Launch, gpus: Sequence[Gpu]) -> list[Assignment]:
     """One rank for each GPU that has work, numbered in the order of `gpus`."""
-    busy = {gpu for copy in launch.copies for gpu in copy.ends}
+    busy = {gpu for copy in launch.copies for gpu in copy.ends}.union(launch.soak.gpus if launch.soak else ())
     ranked = [gpu for gpu in gpus if gpu.id in busy]
     rank = {gpu.id: number for number, gpu in enumerate(ranked)}
 

@@ -10,7 +10,7 @@ from mndiag.reports.inventory import render_hosts
 from mndiag.reports.matrix import WIDTH, render_matrices
 from mndiag.reports.table import render_table
 from mndiag.request.names import fold, listed
-from mndiag.result.records import Culprit, Part, Result
+from mndiag.result.records import Culprit, Part, Result, SoakResult
 
 SIMULATED = "SIMULATED: no real GPU was tested, and every rate comes from a model."
 _HEADLINES = {"Pass": "Successfully ran multi-node diagnostic.", "Skip": "Multi-node diagnostic skipped."}
@@ -92,14 +92,33 @@ def _diagnosis(result: Result) -> Iterator[str]:
             yield f"... and {len(findings) - _MOST_OF_A_KIND} more of [{code}]; see result.json."
 
 
+def _soak(soak: SoakResult) -> str:
+    facts = [
+        f"{soak.seconds:.1f} of {soak.planned_s:g} s on {counted(len(soak.gpus), 'GPU')}",
+        f"{soak.copies:,} more transfers verified",
+    ]
+    for words, unit, values in (
+        ("rates", "GB/s", [rate for gpu in soak.gpus for series in gpu.gb_per_s.values() for rate in series]),
+        ("temperatures", "C", [value for gpu in soak.gpus for value in gpu.temperature_c]),
+        ("power", "W", [value for gpu in soak.gpus for value in gpu.power_w]),
+        ("clocks", "MHz", [value for gpu in soak.gpus for value in gpu.sm_mhz]),
+    ):
+        if known := [value for value in values if value is not None]:
+            facts.append(f"{words} {min(known):.0f} to {max(known):.0f} {unit}")
+    return f"{'; '.join(facts)}."
+
+
 def _ending(result: Result) -> Iterator[str]:
     pairs = result.pairs
     state = f"{result.status}{' (incomplete)' * (not result.complete)}{' (SIMULATED)' * result.simulated}"
     counts = [f"{pairs.passed:,} of {counted(pairs.planned, 'pair')} passed"]
     counts += [f"{count:,} {name}" for count, name in ((pairs.failed, "failed"), (pairs.untested, "untested")) if count]
     yield f"{state}: {', '.join(counts)}{f', in {result.seconds:.1f} s' if result.seconds else ''}."
+    if soak := result.soak:
+        yield from _paragraph("Soak: ", _soak(soak))
     if (
         result.request
+        and not result.soak
         and 0 < pairs.planned < len(result.gpus) * (len(result.gpus) - 1)
         and not dcgmi.is_all_pairs(result)
     ):

@@ -4,11 +4,13 @@ import re
 from collections.abc import Sequence
 
 from mndiag.findings import Refusal, quoted, suggestion
-from mndiag_workloads.testcases import READ_CE, READ_SM, TESTCASES, WRITE_CE
+from mndiag.request import nvloom
+from mndiag_workloads.testcases import BY_NAME, MIB, MOST_TIMED_COPIES, READ_CE, READ_SM, TESTCASES, WRITE_CE
 from mndiag_workloads.wire import Record
 
 RUN_NAME = "mnnvbandwidth"
-_RUN_NAMES = {"bandwidth": RUN_NAME, RUN_NAME: RUN_NAME, "nvloom": "nvloom", "mnubergemm": "mnubergemm"}
+NVLOOM = "nvloom"
+_RUN_NAMES = {"bandwidth": RUN_NAME, RUN_NAME: RUN_NAME, NVLOOM: NVLOOM, "mnubergemm": "mnubergemm"}
 _MAX_ITEMS = 100
 _MAX_ITEM_LENGTH = 1049
 _INTEGERS = {
@@ -17,7 +19,9 @@ _INTEGERS = {
     "testSamples": (1, 2**31 - 1),
     "targetNumPairs": (-1, 2**63 - 1),
 }
+_NVLOOM_INTEGERS = {"time_to_run": (1, 2**31 - 1), "buffer_size": (0, 2**64 - 1), "iterations": (1, 2**31 - 1)}
 _NAMES = (*_INTEGERS, "testcase", "testcasePrefixes", "gpuPairs")
+_NVLOOM_NAMES = (*_NVLOOM_INTEGERS, "suite", "testcase")
 _TOKEN = re.compile(r"[A-Za-z0-9_.:][A-Za-z0-9_.:-]*")
 _DEFAULT_SAMPLES = 3
 
@@ -34,6 +38,13 @@ class Parameters(Record, frozen=True):
     target_pairs: int | None
     detect_interfaces: bool
     run: str = RUN_NAME
+    # The timed copies of one sample, if the user has chosen.
+    iterations: int | None = None
+    soak_s: int = 0
+
+    @property
+    def soak_testcases(self) -> tuple[str, ...]:
+        return tuple(name for name in self.testcases if BY_NAME[name].shape == "soak")
 
     @property
     def has_default_testcases(self) -> bool:
@@ -59,39 +70,44 @@ def _split(values: Sequence[str]) -> list[tuple[str, str]]:
     return [(key, value) for key, _, value in (item.partition("=") for item in items)]
 
 
-def _check_run_name(name: str | None, keys: list[str]) -> None:
+def choose_run(name: str | None, values: Sequence[str], default: str = RUN_NAME) -> str:
+    """The one that is named, or else the one whose prefix the parameters have."""
     if name is None:
-        name = next((prefix for key in keys if (prefix := key.partition(".")[0]) in _RUN_NAMES), RUN_NAME)
+        name = next((prefix for key, _ in _split(values) if (prefix := key.partition(".")[0]) in _RUN_NAMES), default)
     if name.lower() not in _RUN_NAMES:
-        hint = suggestion(name, ["bandwidth", RUN_NAME])
-        raise Refusal("bad-run-name", f"Unknown run name {quoted(name)}; accepted are bandwidth and {RUN_NAME}.{hint}")
-    if _RUN_NAMES[name.lower()] != RUN_NAME:
-        raise Refusal("run-not-offered", f"mndiag does not offer the {name.lower()} diagnostic.")
+        hint = suggestion(name, ["bandwidth", RUN_NAME, NVLOOM])
+        raise Refusal(
+            "bad-run-name", f"Unknown run name {quoted(name)}; accepted are bandwidth, {RUN_NAME} and {NVLOOM}.{hint}"
+        )
+    if (run := _RUN_NAMES[name.lower()]) not in (RUN_NAME, NVLOOM):
+        raise Refusal("run-not-offered", f"mndiag does not offer the {run} diagnostic.")
+    return run
 
 
-def _by_key(items: list[tuple[str, str]]) -> dict[str, str]:
+def _by_key(items: list[tuple[str, str]], run: str) -> dict[str, str]:
     values: dict[str, str] = {}
     for key, value in items:
         prefix, dot, name = key.partition(".")
-        if not dot or (prefix != "openmpi" and _RUN_NAMES.get(prefix) != RUN_NAME):
-            hint = suggestion(name or prefix, (f"{RUN_NAME}.{each}" for each in _NAMES))
+        if not dot or (prefix != "openmpi" and _RUN_NAMES.get(prefix) != run):
+            names, prefixes = (_NVLOOM_NAMES, f"{run}.") if run == NVLOOM else (_NAMES, f"{run}., bandwidth.")
+            hint = suggestion(name or prefix, (f"{run}.{each}" for each in names))
             raise Refusal(
                 "bad-parameter-syntax",
-                f"The key {quoted(key)} does not begin with {RUN_NAME}., bandwidth. or openmpi.{hint}",
+                f"The key {quoted(key)} does not begin with {prefixes} or openmpi.{hint}",
             )
-        full = key if prefix == "openmpi" else f"{RUN_NAME}.{name}"
-        if full in values:
+        full = key if prefix == "openmpi" else f"{run}.{name}"
+        if full in values and full != f"{NVLOOM}.passthrough_args":
             raise Refusal("bad-parameter-syntax", f"The key {quoted(key)} is given twice; a key may occur once.")
         values[full] = value
     return values
 
 
-def _integer(name: str, value: str) -> int:
-    lowest, highest = _INTEGERS[name]
+def _integer(name: str, value: str, run: str = RUN_NAME) -> int:
+    lowest, highest = (_NVLOOM_INTEGERS if run == NVLOOM else _INTEGERS)[name]
     if not re.fullmatch("-?[0-9]+" if lowest < 0 else "[0-9]+", value) or not lowest <= int(value) <= highest:
         raise Refusal(
             "bad-parameter",
-            f"{RUN_NAME}.{name} is {quoted(value)}; it takes a plain decimal integer from {lowest} to {highest}.",
+            f"{run}.{name} is {quoted(value)}; it takes a plain decimal integer from {lowest} to {highest}.",
         )
     return int(value)
 
@@ -118,6 +134,32 @@ def _select(name: str, value: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(selected))
 
 
+def _nvloom(given: dict[str, str], detect_interfaces: bool, earlier: Parameters | None) -> tuple[Parameters, list[str]]:
+    """Unlike mnnvbandwidth's, an unknown key is dropped, as dcgmi drops it."""
+    ignored = [f"{NVLOOM}.{name}" for name in given if name not in _NVLOOM_NAMES]
+    numbers = {name: _integer(name, value, NVLOOM) for name, value in given.items() if name in _NVLOOM_INTEGERS}
+    chosen = nvloom.select(given.get("suite"), given.get("testcase"))
+    testcases = earlier.testcases if earlier and given.keys().isdisjoint(("suite", "testcase")) else chosen
+    time_to_run_s = numbers.get("time_to_run", earlier.time_to_run_s if earlier else 3600)
+    samples, iterations = (earlier.samples, earlier.iterations) if earlier else (1, None)
+    if "iterations" in numbers:
+        samples = -(-numbers["iterations"] // MOST_TIMED_COPIES)
+        iterations = -(-numbers["iterations"] // samples)
+    parameters = Parameters(
+        all_pairs=False,
+        testcases=testcases,
+        time_to_run_s=time_to_run_s,
+        size_mib=-(-numbers.get("buffer_size", (earlier.size_mib if earlier else 512) * MIB) // MIB),
+        samples=samples,
+        target_pairs=-1,
+        detect_interfaces=detect_interfaces,
+        run=NVLOOM,
+        iterations=iterations,
+        soak_s=time_to_run_s * any(BY_NAME[name].shape == "soak" for name in testcases),
+    )
+    return parameters, ignored
+
+
 def parse_parameters(
     run_name: str | None, values: Sequence[str], earlier: Parameters | None = None
 ) -> tuple[Parameters, list[str]]:
@@ -125,12 +167,16 @@ def parse_parameters(
 
     When a run is tested again, its `earlier` mode, testcases and sizes stand in for the defaults.
     """
-    items = _split(values)
-    _check_run_name(run_name, [key for key, _ in items])
-    by_key = _by_key(items)
+    items, run = _split(values), choose_run(run_name, values, earlier.run if earlier else RUN_NAME)
+    if earlier and earlier.run != run:
+        raise Refusal("bad-parameter", f"The run to be retested is of {earlier.run}, and this one is of {run}.")
+    by_key = _by_key(items, run)
     detect_interfaces = by_key.pop("openmpi.detect_interfaces", None) not in ("0", "false")
     ignored = [key for key in by_key if key.startswith("openmpi.")]
     given = {key.partition(".")[2]: value for key, value in by_key.items() if key not in ignored}
+    if run == NVLOOM:
+        parameters, dropped = _nvloom(given, detect_interfaces, earlier)
+        return parameters, ignored + dropped
     for name in given:
         if name not in _NAMES:
             raise Refusal(

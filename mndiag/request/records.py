@@ -2,9 +2,9 @@
 
 from typing import Literal
 
-from mndiag.request.parameters import Parameters
+from mndiag.request.parameters import NVLOOM, Parameters
 from mndiag_workloads.messages import START_UP_ALLOWANCE_S
-from mndiag_workloads.testcases import MIB, TIMED_COPIES, WARM_UP_COPIES
+from mndiag_workloads.testcases import MIB, MOST_TIMED_COPIES, TIMED_COPIES, WARM_UP_COPIES
 from mndiag_workloads.wire import Record
 
 Schedule = Literal["sequential", "rounds", "isolated"]
@@ -70,10 +70,14 @@ class Request(Record, frozen=True):
         """For all launches together."""
         return self.parameters.time_to_run_s + (0 if self.parameters.all_pairs else START_UP_ALLOWANCE_S)
 
+    def timed_copies(self, soaking: bool = False) -> int:
+        """A soak's samples are long, so that the links are seldom idle."""
+        return self.parameters.iterations or (MOST_TIMED_COPIES if soaking else TIMED_COPIES)
+
     @property
     def expected_s(self) -> float:
-        """For one sample of one copy, on a slow link."""
-        moved_bytes = self.size_bytes * (TIMED_COPIES + WARM_UP_COPIES)
+        """For the run's longest sample of one copy, on a slow link."""
+        moved_bytes = self.size_bytes * (self.timed_copies(bool(self.parameters.soak_s)) + WARM_UP_COPIES)
         return moved_bytes / _SLOWEST_EXPECTED_BYTES_PER_S + self.simulated_transfer_s
 
     @property
@@ -84,7 +88,7 @@ class Request(Record, frozen=True):
     @property
     def reason_to_skip(self) -> str | None:
         if self.parameters.size_mib == 0:
-            return "bufferSize=0 moves no data."
+            return f"{'buffer_size' if self.parameters.run == NVLOOM else 'bufferSize'}=0 moves no data."
         if self.parameters.target_pairs == 0:
             return "targetNumPairs=0 asks for no pairs."
         if self.retest == () and not self.retest_gpus:

@@ -22,8 +22,9 @@ FAULT_KINDS: dict[str, tuple[Literal["gpu", "host"] | None, tuple[str, ...], tup
     "bad_pair": ("gpu", ("peer",), ()),
     "duplicate_uuid": ("gpu", ("peer",), ()),
     "slow_gpu": ("gpu", ("factor",), ()),
+    "sags": ("gpu", ("after_s", "factor"), ()),
     "slow_fabric": (None, ("factor",), ()),
-    **dict.fromkeys(("corrupt", "hang", "crash", "lost_gpu", "mig", "busy"), ("gpu", (), ())),
+    **dict.fromkeys(("under_load", "corrupt", "hang", "crash", "lost_gpu", "mig", "busy"), ("gpu", (), ())),
     **dict.fromkeys(("link_down", "noisy_link"), ("gpu", (), ("link",))),
     **dict.fromkeys(
         ("imex_down", "unreachable", "no_gpus", "no_imex_channel", "no_multicast", "cuda_order"), ("host", (), ())

@@ -13,7 +13,7 @@ from mndiag.request.names import host_of
 from mndiag.result.diagnosis import diagnose
 from mndiag.result.localise import FAILURES_TO_CONVICT_PAIR, PARTNERS_TO_CONVICT, PASSES_TO_CLEAR, Explanation, role
 from mndiag.result.speed import Speed
-from mndiag_workloads.testcases import TESTCASES
+from mndiag_workloads.testcases import BY_NAME
 
 _WAVES = 3
 # When a limit is missed all over, this many cells measured alone speak for the rest.
@@ -131,5 +131,5 @@ def confirmations(evidence: Evidence) -> Planned | None:
         suspicions = _Inquiry(evidence, explanations).wishes()
         wishes = [wish for each in suspicions.values() for wish in each]
     numbered = enumerate(wishes, len(evidence.history.copies))
-    copies = tuple(TESTCASES[testcase].copy(number, executor, peer) for number, (testcase, executor, peer) in numbered)
+    copies = tuple(BY_NAME[testcase].copy(number, executor, peer) for number, (testcase, executor, peer) in numbered)
     return Planned(copies, tuple(suspicions)) if copies else None

@@ -13,10 +13,13 @@ from mndiag.inventory.records import Gpu, Inventory
 from mndiag.journal.evidence import Evidence
 from mndiag.journal.history import cell, unordered
 from mndiag.request.names import fold, host_of
+from mndiag.request.parameters import NVLOOM, Parameters
 from mndiag.result.localise import Explanation
 from mndiag.result.records import Culprit, Part
 from mndiag.result.speed import Speed
+from mndiag_workloads.testcases import MIB, SUITES
 
+SLOWNESS = ("slow", "sag")
 _CODES = {"gpu": "bad-gpu", "host": "bad-host", "pair": "bad-pair", "partition": "partition", "fabric": "bad-fabric"}
 _VERBS = {
     "error": "failed",
@@ -105,7 +108,7 @@ def describe(found: Explanation, evidence: Evidence, speed: Speed) -> Culprit:
 def merge(culprits: Iterable[Culprit]) -> list[Culprit]:
     """One culprit for one part: a GPU that is slow and has a bad link is that link."""
     ranked = sorted(
-        culprits, key=lambda each: (each.finding.code == "slow", each.finding.severity != "error", not each.certain)
+        culprits, key=lambda each: (each.finding.code in SLOWNESS, each.finding.severity != "error", not each.certain)
     )
     kept: list[Culprit] = []
     for culprit in ranked:
@@ -115,7 +118,10 @@ def merge(culprits: Iterable[Culprit]) -> list[Culprit]:
             ):
                 severity = "error" if culprit.finding.severity == "error" else earlier.finding.severity
                 message = f"{earlier.finding.message} {culprit.finding.message}"
-                kept[place] = replace(earlier, finding=replace(earlier.finding, severity=severity, message=message))
+                said = replace(earlier.finding, severity=severity, message=message)
+                kept[place] = replace(
+                    earlier, finding=said, began_s=culprit.began_s if earlier.began_s is None else earlier.began_s
+                )
                 break
         else:
             kept.append(culprit)
@@ -125,6 +131,21 @@ def merge(culprits: Iterable[Culprit]) -> list[Culprit]:
 def part(gpu: Gpu) -> Part:
     report = gpu.report
     return Part(gpu.id, report.uuid, report.pci_bus_id, report.serial, report.tray, report.slot)
+
+
+def _work(parameters: Parameters) -> list[str]:
+    testcases = f"testcase={' '.join(parameters.testcases)}"
+    if parameters.run == NVLOOM:
+        suites = (name for name, suite in SUITES.items() if tuple(each.name for each in suite) == parameters.testcases)
+        items = [next((f"suite={name}" for name in suites), testcases)]
+        items += [f"buffer_size={parameters.size_mib * MIB}"] * (parameters.size_mib != 512)
+        items += [f"time_to_run={parameters.soak_s}"] * bool(parameters.soak_s)
+        return [word for item in items for word in ("-p", f"{NVLOOM}.{item}")]
+    items = [f"bufferSize={parameters.size_mib}"] * (parameters.size_mib != (1 if parameters.all_pairs else 512))
+    items += [testcases] * (not parameters.has_default_testcases)
+    return ["--gpuPairs", "all"] * parameters.all_pairs + [
+        word for item in items for word in ("-p", f"bandwidth.{item}")
+    ]
 
 
 def _command(culprit: Culprit, inventory: Inventory) -> str:
@@ -137,21 +158,20 @@ def _command(culprit: Culprit, inventory: Inventory) -> str:
     )
     words = ["mndiag", "--hostList", hosts, *request.reach_options]
     words += [word for name in request.exclude for word in ("--exclude", name)]
-    words += ["--gpuPairs", "all"] * parameters.all_pairs
-    items = [f"bufferSize={parameters.size_mib}"] * (parameters.size_mib != (1 if parameters.all_pairs else 512))
-    items += [f"testcase={' '.join(parameters.testcases)}"] * (not parameters.has_default_testcases)
-    words += [word for item in items for word in ("-p", f"bandwidth.{item}")]
+    words += _work(parameters)
     for option, value in (
         ("--min-bandwidth", request.min_gb_per_s),
         ("--max-deviation", request.max_deviation_percent),
         ("--baseline", request.baseline and request.baseline.run_dir),
     ):
         words += [option, str(value)] * (value is not None)
+    if parameters.soak_s:
+        return shlex.join(words)
     # Speed is judged against the other pairs, so they must run too.
     if culprit.kind in ("gpu", "pair", "host") and culprit.finding.code not in ("slow", "gpu-lost"):
         words += [word for place in culprit.where for word in ("--focus", place)]
     elif culprit.kind == "pair":
-        words += ["-p", "bandwidth.targetNumPairs=-1"] * (not parameters.all_pairs)
+        words += ["-p", "bandwidth.targetNumPairs=-1"] * (not parameters.all_pairs and parameters.run != NVLOOM)
     return shlex.join(words)
 
 

@@ -1,7 +1,7 @@
 """What NVML showed before and after the run. Lifetime counts mean little; the change is the evidence."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from mndiag.findings import Finding, counted, finding, halts
@@ -10,10 +10,10 @@ from mndiag.inventory.skus import SKUS
 from mndiag.journal.history import History
 from mndiag.request.names import fold, host_of, listed
 from mndiag.result.records import Culprit
-from mndiag_workloads.host_report import Health
+from mndiag.result.soak import SoakReading
+from mndiag_workloads.host_report import DEGRADING, Health, error_totals
 
 _WORST_HEALTHY_BER = 1e-12
-_DEGRADING = ("recoveries", "failed recoveries", "effective errors")
 _SLOWDOWNS = {
     0x8: "hardware slowdown",
     0x20: "software thermal slowdown",
@@ -28,6 +28,9 @@ class Reading(NamedTuple):
     gpu: Gpu
     before: Health
     after: Health
+    # When, in a soak, its link errors began to climb, and each slowdown began.
+    errors_began_s: float | None = None
+    slowdowns_began_s: Mapping[int, float] = {}
 
 
 class _BadLink(NamedTuple):
@@ -35,6 +38,25 @@ class _BadLink(NamedTuple):
     number: int | None
     code: str
     words: str
+    began_s: float | None = None
+
+
+def _since(began_s: float | None) -> str:
+    if began_s is None:
+        return ""
+    return f", from about {began_s:.4g} s into the soak" if began_s else ", from the start of the soak"
+
+
+def _reading(gpu: Gpu, after: Health, soak: SoakReading) -> Reading:
+    before = gpu.report.health
+    usual = error_totals(before.links)[0]
+    errors_began_s = soak.began_s(gpu.id, lambda vitals: _rise(usual, vitals.link_errors))
+
+    def slowed_at(bit: int) -> float | None:
+        return soak.began_s(gpu.id, lambda vitals: (vitals.throttle_reasons or 0) & bit)
+
+    slowdowns = {bit: began_s for bit in _SLOWDOWNS if (began_s := slowed_at(bit)) is not None}
+    return Reading(gpu, before, after, errors_began_s, slowdowns)
 
 
 def _rise(before: int | None, after: int | None) -> int:
@@ -73,11 +95,12 @@ def _degrading_links(reading: Reading) -> Iterator[_BadLink]:
     rises = _risen_counters(reading)
     for link in reading.after.links:
         risen = rises.get(link.index, {})
-        signs = [f"{name} rose by {risen[name]:,}" for name in _DEGRADING if name in risen]
+        signs = [f"{name} rose by {risen[name]:,}" for name in DEGRADING if name in risen]
         if (link.effective_ber or 0) > _WORST_HEALTHY_BER:
             signs.append(f"its effective bit error rate is {link.effective_ber:.0e}")
         if signs:
-            yield _BadLink(reading.gpu.id, link.index, "link-degrading", f"is degrading: {', '.join(signs)}")
+            words = f"is degrading{_since(reading.errors_began_s)}: {', '.join(signs)}"
+            yield _BadLink(reading.gpu.id, link.index, "link-degrading", words, reading.errors_began_s)
 
 
 def _link_culprits(readings: list[Reading]) -> Iterator[Culprit]:
@@ -96,7 +119,12 @@ def _link_culprits(readings: list[Reading]) -> Iterator[Culprit]:
         else:
             for bad in gpus.values():
                 yield Culprit(
-                    "link", (bad.gpu,), True, finding(bad.code, f"{name} of {bad.gpu} {bad.words}.", [bad.gpu]), index
+                    "link",
+                    (bad.gpu,),
+                    True,
+                    finding(bad.code, f"{name} of {bad.gpu} {bad.words}.", [bad.gpu]),
+                    index,
+                    began_s=bad.began_s,
                 )
 
 
@@ -116,9 +144,11 @@ def _gpu_findings(reading: Reading) -> Iterator[Finding]:
     if memory:
         yield finding("memory-errors", f"{gpu}: {', '.join(memory)}.", [gpu])
     slowdowns = [
-        words if (before.throttle_reasons or 0) & bit else f"{words}, which began during the run"
+        words
+        if (before.throttle_reasons or 0) & bit
+        else words + (_since(reading.slowdowns_began_s.get(bit)) or ", which began during the run")
         for bit, words in _SLOWDOWNS.items()
-        if ((before.throttle_reasons or 0) | (after.throttle_reasons or 0)) & bit
+        if ((before.throttle_reasons or 0) | (after.throttle_reasons or 0)) & bit or bit in reading.slowdowns_began_s
     ]
     if slowdowns:
         yield finding("throttled", f"{gpu} is held back by {'; '.join(slowdowns)}.", [gpu])
@@ -144,14 +174,14 @@ def _xid_findings(readings: list[Reading], convicted: set[str]) -> Iterator[Find
 def read_health(history: History, inventory: Inventory, convicted: set[str]) -> tuple[list[Culprit], list[Finding]]:
     """`convicted` are the GPUs that the transfers have already shown to be at fault."""
     later = Inventory(history.request, history.after).gpus
-    readings, culprits = [], []
+    readings, culprits, soak = [], [], SoakReading(history)
     for gpu in inventory.active:
         now = later.get(gpu.id, gpu).report
         if now.lost is not None:
             message = f"{gpu.id} fell off the bus during the run: {now.lost}."
             culprits.append(Culprit("gpu", (gpu.id,), True, finding("gpu-lost", message, [gpu.id])))
         else:
-            readings.append(Reading(gpu, gpu.report.health, now.health))
+            readings.append(_reading(gpu, now.health, soak))
     culprits += _link_culprits(readings)
     findings = [each for reading in readings for each in _gpu_findings(reading)]
     findings += _xid_findings(readings, convicted)
@@ -166,7 +196,7 @@ def read_health(history: History, inventory: Inventory, convicted: set[str]) -> 
         + ")": reading.gpu.id
         for reading in readings
         for index, risen in _risen_counters(reading).items()
-        if (reading.gpu.id, index) not in named and risen.keys().isdisjoint(_DEGRADING)
+        if (reading.gpu.id, index) not in named and risen.keys().isdisjoint(DEGRADING)
     }
     if corrected:
         message = f"Corrected errors rose on {counted(len(corrected), 'link')}: {listed(corrected, 3)}."

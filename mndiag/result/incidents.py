@@ -31,16 +31,10 @@ def _launches(evidence: Evidence) -> Iterator[Finding]:
 
 def _loose_ends(evidence: Evidence, abandoned: dict[str, str]) -> Iterator[Finding]:
     """Failures that did not come back. They are another fault's bystanders, or else intermittent."""
-    explained = {each.launch for each in evidence.attempts if each.failure and each.failure.sticky
-                 and (settled := evidence.settled.get(each.copy.id)) and settled.failure}  # fmt: skip
-    history = evidence.history
-    doubts = [each for each in evidence.attempts if each.doubtful]
-    explained |= {each.launch for each in doubts if not abandoned.keys().isdisjoint(each.copy.ends)}
-    cleared = [
-        (each.launch, each.failure)
-        for each in doubts
-        if each.failure and (settled := evidence.settled.get(each.copy.id)) and not settled.failure
-    ]
+    history, explained = evidence.history, evidence.explained_launches(abandoned)
+    under_load = set(evidence.load_failures())
+    doubts = [each for each in evidence.cleared_doubts() if each not in under_load]
+    cleared = [(each.launch, each.failure) for each in doubts if each.failure]
     struck: list[Failure] = []
     stray: list[Failure] = []
     for launch, failure in cleared + evidence.collateral:
@@ -58,8 +52,13 @@ def _loose_ends(evidence: Evidence, abandoned: dict[str, str]) -> Iterator[Findi
         yield finding("bystanders", f"Struck by another's fault, and not held to blame: {listed(gpus)}.", gpus)
     if stray:
         gpus = dict.fromkeys(failure.gpu for failure in stray)
-        yield finding("intermittent", f"An error struck that no pair accounts for: {listed(stray, 3)}.", gpus)
-    if unsettled := [each for each in evidence.open_doubts() if abandoned.keys().isdisjoint(each.copy.ends)]:
+        message = f"An error struck that no pair accounts for: {listed(stray, 3)}."
+        if {each.failure for each in doubts if not each.alone}.issuperset(stray):
+            message += " It came while other pairs were transferring, and never reproduced alone."
+        yield finding("intermittent", message, gpus)
+    failed = {history.pair_of(each.copy) for each in evidence.failures()}
+    unsettled = [each for each in evidence.open_doubts() if history.pair_of(each.copy) not in failed]
+    if unsettled := [each for each in unsettled if abandoned.keys().isdisjoint(each.copy.ends)]:
         errors = listed((each.failure for each in unsettled), 3)
         message = f"{counted(len(unsettled), 'transfer')} failed and could not be run again: {errors}."
         yield finding(

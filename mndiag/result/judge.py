@@ -18,10 +18,12 @@ from mndiag.result import culprits as blame
 from mndiag.result.diagnosis import diagnose
 from mndiag.result.health import read_health
 from mndiag.result.incidents import incident_findings, unusable_gpus
+from mndiag.result.overload import Overloads
 from mndiag.result.records import BaselineResult, Culprit, GpuResult, HostResult, Pairs, Result, Status, Verdict
+from mndiag.result.soak import SoakReading
 from mndiag.result.speed import Speed
 from mndiag.result.transfers import Tally
-from mndiag_workloads.testcases import TESTCASES
+from mndiag_workloads.testcases import BY_NAME
 
 _SEVERITIES = ("error", "warning", "note")
 
@@ -47,6 +49,11 @@ def show_request(request: Request) -> dict[str, Any]:
     shown: dict[str, Any] = msgspec.to_builtins(msgspec.structs.asdict(request))
     del shown["reach_options"]
     return shown | {"deadline_s": request.deadline_s, "baseline": request.baseline and request.baseline.run_dir}
+
+
+def show_baseline(request: Request) -> BaselineResult | None:
+    earlier = request.baseline
+    return BaselineResult(earlier.run_dir, earlier.healthy_gb_per_s, earlier.gpu_gb_per_s) if earlier else None
 
 
 def _speed_findings(speed: Speed) -> Iterator[Finding]:
@@ -89,9 +96,10 @@ def _coverage_findings(inventory: Inventory, tally: Tally, abandoned: dict[str, 
 def _not_exercised(inventory: Inventory, tally: Tally) -> Iterator[str]:
     """The paths that even a pass says nothing about."""
     passed = [each for each in tally.transfers if each.status == "Pass"]
-    ran = [TESTCASES[name] for name in {each.testcase for each in passed}]
+    ran = [BY_NAME[name] for name in {each.testcase for each in passed}]
     count = len(inventory.active)
-    if passed and (left := count * (count - 1) - len({(each.executor, each.peer) for each in passed})):
+    soaked = bool(inventory.request.parameters.soak_s)
+    if passed and not soaked and (left := count * (count - 1) - len({(each.executor, each.peer) for each in passed})):
         yield f"{left:,} of the {count * (count - 1):,} directed pairs"
     paths = {
         "links between hosts": any(host_of(each.source) != host_of(each.destination) for each in passed),
@@ -102,17 +110,27 @@ def _not_exercised(inventory: Inventory, tally: Tally) -> Iterator[str]:
         "multicast": any(each.engine == "multicast" for each in ran),
         "shared links": any(each.shape != "pair" for each in ran),
         "latency": any(each.engine == "latency" for each in ran),
-        "judging speed": inventory.request.measures_speed and any(each.is_judged for each in ran),
+        "judging speed": inventory.request.measures_speed and (soaked or any(each.is_judged for each in ran)),
     }
     yield from (path for path, exercised in paths.items() if not exercised)
 
 
-def _culprits(evidence: Evidence, speed: Speed, abandoned: dict[str, str]) -> tuple[list[Culprit], list[Finding]]:
+def _culprits(
+    evidence: Evidence, speed: Speed, abandoned: dict[str, str], soak: SoakReading
+) -> tuple[list[Culprit], list[Finding]]:
     history, inventory = evidence.history, evidence.history.inventory()
     found = [blame.describe(each, evidence, speed) for each in diagnose(evidence, speed)]
+    overloads = Overloads(evidence)
+    # What failed now and then in the matrix is accounted for, if the soak has shown that it needs load.
+    found = [each for each in found if each.certain or overloads.convicted.isdisjoint(each.where)]
+    found += [*overloads.culprits(), *soak.culprits()]
     found += [Culprit("gpu", each.where, True, each) for each in history.findings if each.code == "gpu-lost"]
     found += unusable_gpus(evidence, abandoned)
-    convicted = {each.where[0] for each in found if each.kind == "gpu" and each.certain and each.finding.code != "slow"}
+    convicted = {
+        each.where[0]
+        for each in found
+        if each.kind == "gpu" and each.certain and each.finding.code not in blame.SLOWNESS
+    }
     from_health, findings = read_health(history, inventory, convicted)
     return [blame.with_directions(each, inventory) for each in blame.merge(found + from_health)], findings
 
@@ -121,7 +139,8 @@ def judge(history: History, run_dir: str | None) -> Result:
     request, inventory, evidence = history.request, history.inventory(), Evidence(history)
     speed, abandoned = Speed(evidence), given_up(evidence)
     tally = Tally(evidence, speed, abandoned)
-    culprits, health = _culprits(evidence, speed, abandoned)
+    soak = SoakReading(history)
+    culprits, health = _culprits(evidence, speed, abandoned, soak)
     findings = [
         *(each for each in history.findings if each.code != "gpu-lost"),
         *(each.finding for each in culprits),
@@ -137,6 +156,7 @@ def judge(history: History, run_dir: str | None) -> Result:
         reason = request.reason_to_skip or f"There is no pair to test among {counted(len(inventory.active), 'GPU')}."
         findings.append(finding("nothing-to-test", reason))
     findings += tally.findings()
+    findings += list(soak.shortfall(findings))
     verdict, status, complete = _verdict(findings, tally.pairs, tally.waived_pairs, request.inventory_only)
 
     gpu_statuses: dict[str, Status] = dict.fromkeys(inventory.gpus, "Skip")
@@ -180,8 +200,8 @@ def judge(history: History, run_dir: str | None) -> Result:
         culprits=tuple(culprits),
         drain=drain,
         suspect_hosts=suspect_hosts,
-        baseline=request.baseline
-        and BaselineResult(request.baseline.run_dir, request.baseline.healthy_gb_per_s, request.baseline.gpu_gb_per_s),
+        soak=soak.result(),
+        baseline=show_baseline(request),
     )
 
 

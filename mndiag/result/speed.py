@@ -3,6 +3,7 @@
 import math
 import statistics
 from collections import defaultdict
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from mndiag.inventory.grouping import grouped
@@ -10,7 +11,7 @@ from mndiag.inventory.skus import SKUS
 from mndiag.journal.evidence import Attempt, Evidence
 from mndiag.journal.history import Cell, cell
 from mndiag.request.records import Baseline
-from mndiag_workloads.testcases import TESTCASES, Copy
+from mndiag_workloads.testcases import BY_NAME, Copy
 
 # Healthy cells differ by 0.3%, and one link of 18 is 5.6%.
 DEFAULT_DEVIATION_PERCENT = 3.0
@@ -22,6 +23,11 @@ _IMPOSSIBLE_FACTOR = 1.2
 class Limit(NamedTuple):
     gb_per_s: float
     reason: str
+
+
+def healthy_rate(rates: Iterable[float]) -> float:
+    ordered = sorted(rates)
+    return ordered[math.ceil(len(ordered) * _HEALTHY_PERCENTILE) - 1]
 
 
 class Speed:
@@ -37,15 +43,14 @@ class Speed:
             rate = attempt.gb_per_s or 0.0
             if rate > self.link_gb_per_s * _IMPOSSIBLE_FACTOR:
                 self.impossible.append(attempt)
-            elif request.measures_speed and TESTCASES[attempt.copy.testcase].is_judged:
+            elif request.measures_speed and BY_NAME[attempt.copy.testcase].is_judged:
                 self.measurements.append(attempt)
                 self.best[cell(attempt.copy)] = max(rate, self.best.get(cell(attempt.copy), 0))
         # A narrowed run's few reference cells must not be outnumbered by its planned ones.
         planned = set(map(cell, evidence.history.planned)) if request.is_narrowed else set()
         self.healthy: dict[str, float] = {}
         for (testcase, _), cells in grouped(self.best, lambda each: (each[0], each in planned)).items():
-            rates = sorted(map(self.best.__getitem__, cells))
-            upper = rates[math.ceil(len(rates) * _HEALTHY_PERCENTILE) - 1]
+            upper = healthy_rate(map(self.best.__getitem__, cells))
             self.healthy[testcase] = max(upper, self.healthy.get(testcase, 0))
 
     def outlier_gb_per_s(self, testcase: str) -> float:

@@ -10,10 +10,11 @@ from mndiag.journal.evidence import Attempt, Evidence, is_set_up
 from mndiag.journal.history import Pair, cell
 from mndiag.plan.schedule import Step, as_steps
 from mndiag.request.names import listed
+from mndiag.result.overload import Overloads
 from mndiag.result.records import Pairs, Status, Total, Transfer
 from mndiag.result.speed import Speed
 from mndiag_workloads.messages import WAIVED
-from mndiag_workloads.testcases import TESTCASES, Copy, short_name
+from mndiag_workloads.testcases import BY_NAME, Copy, short_name
 
 _WORST_FIRST: tuple[Status, ...] = ("Fail", "Not Run", "Pass", "Skip")
 
@@ -46,11 +47,12 @@ class Tally:
         self._evidence = evidence
         self._speed = speed
         self._abandoned = abandoned
+        self._overloaded = Overloads(evidence).failed_copies()
         self._impossible = {attempt.copy.id for attempt in speed.impossible}
         self._failed_early = {
             history.pair_of(each.copy) for each in evidence.failures() if history.is_planned(each.copy)
         }
-        shared = as_steps(copy for copy in history.planned if TESTCASES[copy.testcase].shape != "pair")
+        shared = as_steps(copy for copy in history.planned if BY_NAME[copy.testcase].shape != "pair")
         self._whole_steps = {step[0].step: step for step in shared if self._ran_whole(step)}
         self.totals = tuple(map(self._total, self._whole_steps.values()))
         self.transfers = tuple(map(self._final, history.planned))
@@ -78,12 +80,12 @@ class Tally:
 
     def _total(self, step: Step) -> Total:
         rates = {copy.executor: self._evidence.settled[copy.id].gb_per_s or 0 for copy in step}
-        shape = TESTCASES[step[0].testcase].shape
+        shape = BY_NAME[step[0].testcase].shape
         where = {"bidirectional": step[0].ends, "fan": (step[0].peer,), "broadcast": (step[0].source,)}.get(shape, ())
         return Total(step[0].testcase, where, round(sum(rates.values()), 3))
 
     def _final(self, copy: Copy) -> Transfer:
-        attempt = self._evidence.settled.get(copy.id)
+        attempt = self._overloaded.get(copy.id) or self._evidence.settled.get(copy.id)
         if attempt is None:
             if self._evidence.history.pair_of(copy) in self._failed_early:
                 reason = "its pair had already failed"
@@ -97,7 +99,7 @@ class Tally:
         if copy.id in self._impossible:
             reason = f"{attempt.gb_per_s:.0f} GB/s is more than the links can carry"
             return _transfer(copy, "Fail", attempt.gb_per_s, "copy", "IMPOSSIBLE_RATE", reason)
-        if TESTCASES[copy.testcase].shape != "pair" and copy.step not in self._whole_steps:
+        if BY_NAME[copy.testcase].shape != "pair" and copy.step not in self._whole_steps:
             return _transfer(copy, "Pass", reason="verified, but without the whole of its step beside it")
         rate = self._speed.best.get(cell(copy), attempt.gb_per_s)
         if self._speed.falls_short(copy):

@@ -6,13 +6,14 @@ A host's settings, beyond those that `StandInHost.configure` writes by itself:
                                    cluster, fabric_state, health_mask, context_error, link.L.FIELD_ID, ...
     after.gpu.N.KEY                the same, once a rank has used the host
     path.SOURCE.DESTINATION        sticky, hang, crash, corrupt OFFSET, shift BYTES, rate GB_PER_S,
-                                   drop_timed, drop_later, drop_after_warm_up
+                                   drop_timed, drop_later, drop_after_warm_up, under_load, sags AFTER_MS
     fail.FUNCTION                  the error code that it returns
     skip_kernel.NAME               the kernel does nothing
     cannot_join.GPU                the error code that cuMulticastAddDevice returns for it
     spoils_group.GPU               a group that it is in cannot be mapped
     multicast, cpus, latency_ns    per GPU or for all; cpus is a mask
-    sample_ms                      real time that a sample takes
+    sample_ms                      real time that a sample takes, per GPU or for all
+    count_untimed                  list the executor of each copy outside a sample in the file `untimed`
     imex_down.HOST, imex_channel, cuda_reversed, cuda_version, pid_offset, check_gate, attribute.N
 """
 

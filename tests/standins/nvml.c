@@ -83,6 +83,19 @@ TEXT_CALL(nvmlDeviceGetSerial, "serial")
 NUMBER_CALL(nvmlDeviceGetCurrentClocksEventReasons, unsigned long long, "throttle", 1)
 NUMBER_CALL(nvmlDeviceGetPersistenceMode, nvmlEnableState_t, "persistence", 1)
 NUMBER_CALL(nvmlDeviceGetComputeMode, nvmlComputeMode_t, "compute_mode", 0)
+NUMBER_CALL(nvmlDeviceGetPowerUsage, unsigned, "milliwatts", 612345)
+
+nvmlReturn_t nvmlDeviceGetTemperatureV(nvmlDevice_t device, nvmlTemperature_t *reading) {
+  ENTER(device);
+  if (reading->version != nvmlTemperature_v1) return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
+  REQUIRE(reading->sensorType == NVML_TEMPERATURE_GPU);
+  return reading->temperature = number(device, "temperature", 55), NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetClockInfo(nvmlDevice_t device, nvmlClockType_t type, unsigned *mhz) {
+  ENTER(device);
+  return *mhz = type == NVML_CLOCK_SM ? number(device, "sm_mhz", 2062) : 1, NVML_SUCCESS;
+}
 
 nvmlReturn_t nvmlDeviceGetPciInfo(nvmlDevice_t device, nvmlPciInfo_t *pci) {
   ENTER(device);

@@ -3,6 +3,7 @@
 #include "libcuda.h"
 
 #include <elf.h>
+#include <glob.h>
 #include <pthread.h>
 #include <setjmp.h>
 #include <signal.h>
@@ -31,6 +32,9 @@ struct CUstream_st {
   // Between one event and the next: in a sample, the timed copies.
   bool timing;
   bool has_timed;
+  // From a sample's gate to its last event.
+  bool in_sample;
+  double first_sample_s;
 };
 
 __thread struct Index threadIdx, blockIdx, blockDim, gridDim;
@@ -65,7 +69,34 @@ static void run_kernel(struct Work *work) {
 
 static bool is(const char *fault, const char *kind) { return fault && !strncmp(fault, kind, strlen(kind)); }
 
+static double seconds_of(clockid_t clock) {
+  struct timespec now;
+  clock_gettime(clock, &now);
+  return now.tv_sec + now.tv_nsec / 1e9;
+}
+
+// A file for each stream of the host that has a sample under way, for the faults that need load.
+static void mark_sample(CUstream stream, bool under_way) {
+  char name[64];
+  snprintf(name, sizeof name, "sampling-%d", getpid());
+  stream->in_sample = under_way;
+  if (!stream->first_sample_s) stream->first_sample_s = seconds_of(CLOCK_MONOTONIC);
+  if (!strstr(settings_text, " under_load")) return;
+  if (under_way) fclose(fopen(host_file(name), "w"));
+  else unlink(host_file(name));
+}
+
+static bool is_crowded(void) {
+  glob_t found = {0};
+  glob(host_file("sampling-*"), 0, NULL, &found);
+  int alive = 0;
+  for (size_t i = 0; i < found.gl_pathc; i++) alive += !kill(atoi(strrchr(found.gl_pathv[i], '-') + 1), 0);
+  globfree(&found);
+  return alive > 2;
+}
+
 static void suffer(const char *fault) {
+  if (is(fault, "under_load") && is_crowded()) sticky_error = CUDA_ERROR_NVLINK_UNCORRECTABLE;
   if (is(fault, "hang")) for (;;) pause();
   if (is(fault, "crash")) kill(getpid(), SIGKILL);
   if (is(fault, "sticky")) sticky_error = CUDA_ERROR_NVLINK_UNCORRECTABLE;
@@ -103,13 +134,12 @@ static void perform(CUstream stream, struct Work *work) {
   if (is(fault, "corrupt") && !broadcasts && offset < work->size) ((char *)work->to)[offset] ^= 1;
   if (is(fault, "shift") && stream->timing) memmove((char *)work->to + offset, (void *)work->to, work->size - offset);
   double gb_per_s = is(fault, "rate") ? offset : NUMBER(775, "gb_per_s");
+  if (is(fault, "sags") && seconds_of(CLOCK_MONOTONIC) - stream->first_sample_s > offset / 1e3) gb_per_s *= 0.8;
+  if (!stream->in_sample && setting("count_untimed")) {
+    FILE *file = fopen(host_file("untimed"), "a");
+    fprintf(file, "%d\n", context_device()), fclose(file);
+  }
   stream->clock_s += (double)work->size * (work->kind == KERNEL ? work->parameters[3] : 1) / gb_per_s / 1e9;
-}
-
-static double thread_seconds(void) {
-  struct timespec now;
-  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
-  return now.tv_sec + now.tv_nsec / 1e9;
 }
 
 static void *serve(void *argument) {
@@ -121,13 +151,15 @@ static void *serve(void *argument) {
     struct Work *work = &stream->queue[stream->done % QUEUE_LENGTH];
     pthread_mutex_unlock(&lock);
     if (work->kind == EVENT) {
-      if (stream->timing) usleep(1000 * NUMBER(0, "sample_ms"));
+      if (stream->timing) usleep(1000 * NUMBER(NUMBER(0, "sample_ms"), "gpu.%d.sample_ms", context_device()));
+      if (stream->timing) mark_sample(stream, false);
       work->event->at_s = stream->clock_s, work->event->state = HAPPENED;
       stream->has_timed |= stream->timing, stream->timing = !stream->timing;
     } else {
-      double began_s = thread_seconds();
+      double began_s = seconds_of(CLOCK_THREAD_CPUTIME_ID);
+      if (is_kernel(work, "wait_at_gate")) mark_sample(stream, true);
       perform(stream, work);
-      if (!is_kernel(work, "wait_at_gate")) busy_s += thread_seconds() - began_s;
+      if (!is_kernel(work, "wait_at_gate")) busy_s += seconds_of(CLOCK_THREAD_CPUTIME_ID) - began_s;
     }
     pthread_mutex_lock(&lock);
     outstanding--;

@@ -3,6 +3,7 @@
 from mndiag_workloads.wire import Message, Record
 
 FABRIC_NOT_STARTED, FABRIC_IN_PROGRESS, FABRIC_COMPLETED = 1, 2, 3
+DEGRADING = ("recoveries", "failed recoveries", "effective errors")
 
 
 class Process(Record, frozen=True):
@@ -32,6 +33,32 @@ class Health(Record, frozen=True):
     throttle_reasons: int | None = None
     # Those raised since the probe began.
     xids: tuple[int, ...] | None = None
+
+
+class GpuVitals(Record, frozen=True):
+    """Read again and again during a soak."""
+
+    index: int
+    temperature_c: int | None = None
+    power_w: float | None = None
+    sm_mhz: int | None = None
+    throttle_reasons: int | None = None
+    # As `error_totals` gives them.
+    link_errors: int | None = None
+    corrected_errors: int | None = None
+
+
+class Vitals(Message, frozen=True):
+    gpus: tuple[GpuVitals, ...] = ()
+
+
+def error_totals(links: tuple[Link, ...]) -> tuple[int | None, int | None]:
+    """Over all links: the counters that show a link degrading, and the others."""
+    counts = [each for link in links for each in link.counters.items()]
+    if not counts:
+        return None, None
+    degrading = sum(count for name, count in counts if name in DEGRADING)
+    return degrading, sum(count for _, count in counts) - degrading
 
 
 class Fabric(Record, frozen=True):

@@ -4,14 +4,15 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from mndiag_workloads.host_report import HostReport, Process
-from mndiag_workloads.testcases import Copy
+from mndiag_workloads.host_report import HostReport, Process, Vitals
+from mndiag_workloads.testcases import TIMED_COPIES, Copy
 from mndiag_workloads.wire import Message, Record
 
 HEARTBEAT_S = 1.0
 SILENCE_LIMIT_S = 8.0
 START_UP_ALLOWANCE_S = 60
 RELEASE_ALLOWANCE_S = 15
+_MOST_PARTNERS = 4
 
 Step = Literal["open", "allocate", "export", "import", "map", "fill", "copy", "verify", "idle", "release"]
 Handles = Literal["fabric", "fd"]
@@ -57,6 +58,24 @@ class Turn(Record, frozen=True, array_like=True):
     load: int = 1
 
 
+class Soak(Record, frozen=True):
+    """Random pairings of these GPUs, all at once, until the time is up or something fails."""
+
+    gpus: tuple[str, ...]
+    testcases: tuple[str, ...]
+    seed: int
+    seconds: float
+    # How often each rank sums up its rates, and each host reads its GPUs' vitals.
+    report_s: float
+    # What earlier launches have soaked.
+    begins_at_s: float = 0.0
+    # It narrows a failure down, and is no part of the run's soak. Its first step pairs the GPUs as listed.
+    trial: bool = False
+
+    def covers(self, soaked: "Soaked") -> bool:
+        return soaked.gpu in self.gpus and all(name in self.testcases for name in soaked.paces)
+
+
 class Work(Record, frozen=True):
     """What all ranks of a launch have in common."""
 
@@ -68,6 +87,10 @@ class Work(Record, frozen=True):
     # How long a rank may be busy with its GPU before it counts as hung.
     patience_s: float
     expected_s: float = 0.0
+    timed_copies: int = TIMED_COPIES
+    soak: Soak | None = None
+    # For a soak: each rank's GPU.
+    ranks: tuple[str, ...] = ()
 
     def patience_for(self, load: int) -> float:
         return self.patience_s + self.expected_s * (load - 1)
@@ -190,6 +213,30 @@ class Outcome(Message, frozen=True):
             raise ValueError("an outcome is either a rate or a failure")
 
 
+class Pace(Record, frozen=True, array_like=True):
+    """A GPU's best step of several, each by its slower direction. One slow partner cannot lower that."""
+
+    gb_per_s: Annotated[float, msgspec.Meta(gt=0)]
+    # The first few that it had in those steps.
+    partners: tuple[str, ...]
+
+    def merged(self, earlier: "Pace | None") -> "Pace":
+        if earlier is None:
+            return self
+        partners = tuple(dict.fromkeys(earlier.partners + self.partners))
+        return Pace(max(self.gb_per_s, earlier.gb_per_s), partners[:_MOST_PARTNERS])
+
+
+class Soaked(Message, frozen=True):
+    """The verified copies into one GPU in one window of a soak, and its pace in each testcase."""
+
+    gpu: str
+    # When the last of them ended.
+    at_s: Annotated[float, msgspec.Meta(ge=0, le=2**32)]
+    copies: Annotated[int, msgspec.Meta(gt=0)]
+    paces: dict[str, Pace]
+
+
 class Incident(Message, frozen=True):
     """A rank hung or died, or its GPU failed outside any copy."""
 
@@ -240,8 +287,8 @@ class Farewell(Message, frozen=True):
 
 
 Order = Begin | Heartbeat | Survey | Prepare | StartMpirun | StartDaemon | Exited | EndLaunch
-RankReport = Pulse | Ready | Outcome | Incident | Finished
+RankReport = Pulse | Ready | Outcome | Soaked | Incident | Finished
 Report = (
     Heartbeat | Welcome | HostReport | Prepared | StartDaemon | Output | Exited | Intruder
-    | Ready | Outcome | Incident | Finished | LaunchEnded | Farewell
+    | Ready | Outcome | Soaked | Vitals | Incident | Finished | LaunchEnded | Farewell
 )  # fmt: skip

@@ -1,4 +1,4 @@
-"""The testcases, under NVBandwidth's names. A testcase expands to steps; a step's copies run at once."""
+"""The testcases, under NVBandwidth's and nvloom's names. A testcase expands to steps; a step's copies run at once."""
 
 from collections.abc import Iterator, Sequence
 from typing import Literal
@@ -6,13 +6,15 @@ from typing import Literal
 from mndiag_workloads.wire import Record
 
 Engine = Literal["ce", "sm", "multicast", "latency"]
-Shape = Literal["pair", "bidirectional", "fan", "bisect", "broadcast", "all-broadcast"]
+Shape = Literal["pair", "bidirectional", "fan", "bisect", "broadcast", "all-broadcast", "soak"]
 
 MIB = 1 << 20
 TIMED_COPIES = 16
+# More than this, queued behind a closed gate, can fill the driver's queue and deadlock.
+MOST_TIMED_COPIES = 128
 WARM_UP_COPIES = 4
 LATENCY_LOADS = 4096
-SOURCE_BUFFER, DESTINATION_BUFFER = 0, 1
+SOURCE_BUFFER, DESTINATION_BUFFER, SPARE_BUFFER = 0, 1, 2
 
 
 class Copy(Record, frozen=True, array_like=True):
@@ -67,7 +69,7 @@ class Testcase(Record, frozen=True):
         return Copy(copy_id, self.name, executor, peer, executor, self.engine, step, on_peer or SOURCE_BUFFER)
 
     def collective_steps(self, gpus: Sequence[str]) -> Iterator[list[tuple[str, str]]]:
-        """Executor and peer of each copy, step by step. Pairwise testcases have none."""
+        """Executor and peer of each copy, step by step. Pairwise testcases have none, and a soak's are random."""
         if self.shape == "fan":
             yield from ([(gpu, target) for gpu in gpus if gpu != target] for target in gpus)
         elif self.shape == "broadcast":
@@ -120,8 +122,38 @@ TESTCASES = {
 }
 
 
-# Of every diagnostic.
-BY_NAME = TESTCASES
+def _family(name: str, shape: Shape, what: str, *directions: Literal["read", "write"]) -> list[Testcase]:
+    engines: tuple[Engine, ...] = ("ce", "sm")
+    return [
+        Testcase(f"{name}_{direction}_{engine}", shape, direction, engine, f"{what}: {direction}s {_BY[engine]}")
+        for direction in directions or ("read", "write")
+        for engine in engines
+    ]
+
+
+SUITES = {
+    "gpu-to-rack": (
+        *_family("gpu_to_rack_device_to_device_unidir", "pair", "Each GPU with five random peers"),
+        *_family("gpu_to_rack_device_to_device_bidir", "bidirectional", "The same pairs, both ways at once"),
+    ),
+    "pairwise": (
+        *_family("device_to_device_unidir", "pair", "Every directed pair"),
+        *_family("device_to_device_bidir", "bidirectional", "Every pair, both ways at once"),
+    ),
+    "fabric-stress": tuple(_family("bisect_device_to_device", "soak", "All GPUs at once, in fresh random pairs")),
+    "all-to-one": (
+        *_family("all_to_one_device_to_device", "fan", "All GPUs to each one in turn", "write"),
+        *_family("all_from_one_device_to_device", "fan", "All GPUs from each one in turn", "read"),
+    ),
+    "multicast": (
+        Testcase("multicast_one_to_all_mc", "broadcast", "write", "multicast", ONE_TO_ALL.description),
+        Testcase("multicast_all_to_all_mc", "all-broadcast", "write", "multicast", "All GPUs multicast at once"),
+    ),
+    "latency": (Testcase("latency_device", "pair", "read", "latency", LATENCY.description),),
+}
+NVLOOM_TESTCASES = {testcase.name: testcase for suite in SUITES.values() for testcase in suite}
+# Of both diagnostics.
+BY_NAME = TESTCASES | NVLOOM_TESTCASES
 
 
 def short_name(testcase: str) -> str:
@@ -130,11 +162,11 @@ def short_name(testcase: str) -> str:
 
 def buffers_per_gpu(testcases: Sequence[str], gpu_count: int) -> int:
     """Plain buffers are kept for the whole launch; a multicast's are its own, and last one step."""
-    shapes = {TESTCASES[name].shape for name in testcases}
+    shapes = {BY_NAME[name].shape for name in testcases}
     multicast = gpu_count if "all-broadcast" in shapes else int("broadcast" in shapes)
-    return max(gpu_count if "fan" in shapes else 0, 2) + multicast
+    return max(gpu_count if "fan" in shapes else 0, 2 + ("soak" in shapes)) + multicast
 
 
-def gb_per_s(size_bytes: int, seconds: float) -> float:
+def gb_per_s(size_bytes: int, seconds: float, copies: int = TIMED_COPIES) -> float:
     """The rate of one sample, in units of 1e9 bytes a second."""
-    return size_bytes * TIMED_COPIES / seconds / 1e9
+    return size_bytes * copies / seconds / 1e9

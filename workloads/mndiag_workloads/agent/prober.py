@@ -4,7 +4,7 @@ import asyncio
 
 import msgspec
 
-from mndiag_workloads.host_report import HostReport
+from mndiag_workloads.host_report import HostReport, Vitals
 from mndiag_workloads.messages import Begin
 from mndiag_workloads.probe import server
 from mndiag_workloads.wire import encode
@@ -38,9 +38,13 @@ class Prober:
         answer = await self._ask(server.REPORT)
         return HostReport(error=self._error) if answer is None else msgspec.json.decode(answer, type=HostReport)
 
-    async def pids(self) -> set[int]:
-        """Of the processes on any of the host's GPUs."""
-        answer = await self._ask(server.PIDS)
+    async def vitals(self) -> Vitals:
+        answer = await self._ask(server.VITALS)
+        return Vitals() if answer is None else msgspec.json.decode(answer, type=Vitals)
+
+    async def pids(self, uuids: list[str] | None = None) -> set[int]:
+        """Of the processes on these GPUs, or on any of the host's."""
+        answer = await self._ask(server.PIDS if uuids is None else msgspec.json.encode(uuids) + b"\n")
         return set() if answer is None else msgspec.json.decode(answer, type=set[int])
 
 

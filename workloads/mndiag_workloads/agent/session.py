@@ -79,7 +79,7 @@ class Session:
         await asyncio.start_unix_server(self._receive_caller, self._socket, backlog=1024)
         try:
             async with asyncio.TaskGroup() as self._tasks:
-                for duty in (self._obey(orders), self._beat(), self._tick(), self._watch_processes()):
+                for duty in (self._obey(orders), self._beat(), self._tick(), self._watch_processes(), self._monitor()):
                     self._tasks.create_task(duty)
         except* _SessionOver:
             if self._job is not None:
@@ -201,6 +201,13 @@ class Session:
                 if time.monotonic() > self._job.deadline_at + _DEADLINE_GRACE_S and not self._job.ending:
                     raise _SessionOver
 
+    async def _monitor(self) -> None:
+        while True:
+            soak = self._job.order.work.soak if self._job else None
+            await asyncio.sleep(soak.report_s / 2 if soak else _PROCESS_POLL_S)
+            if soak and not soak.trial and self._job is not None and self._job.progress:
+                self._tell(await self._prober.vitals())
+
     async def _watch_processes(self) -> None:
         """A stranger must be seen twice in a row: a rank that has just died can linger in NVML's list."""
         before: set[int] = set()
@@ -208,7 +215,7 @@ class Session:
             await asyncio.sleep(_PROCESS_POLL_S)
             job, now = self._job, set()
             if job is not None and job.order.watch_processes:
-                listed = await self._prober.pids()
+                listed = await self._prober.pids([each.uuid for each in job.order.assignments])
                 ours = set(job.gpus_by_pid) | {each.pid for each in self.survivors}
                 now = foreign_pids(listed, ours, self._former_ranks)
                 if now & before and not job.ending:

@@ -12,13 +12,15 @@ from mndiag_workloads.gpu.multicast import Groups
 from mndiag_workloads.gpu.seam import GpuError, Timing
 from mndiag_workloads.gpu.stream import Stream
 from mndiag_workloads.messages import Handles
-from mndiag_workloads.testcases import Copy
+from mndiag_workloads.testcases import SPARE_BUFFER, TIMED_COPIES, Copy
 
 _HANDLE_ATTRIBUTES = {"fabric": "HANDLE_TYPE_FABRIC_SUPPORTED", "fd": "HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED"}
 
 
 class CudaGpu:
-    def __init__(self, uuid: str, size_bytes: int, handles: Handles, folder: Path) -> None:
+    def __init__(
+        self, uuid: str, size_bytes: int, handles: Handles, folder: Path, timed_copies: int = TIMED_COPIES
+    ) -> None:
         devices = devices_by_uuid()
         if uuid not in devices:
             raise GpuError("open", "GPU_NOT_VISIBLE", f"CUDA shows {len(devices)} GPUs, and {uuid} is not one")
@@ -36,7 +38,7 @@ class CudaGpu:
         self._teardown.callback(call, "release", cu.cuDevicePrimaryCtxRelease, device)
         try:
             call("open", cu.cuCtxSetCurrent, context)
-            self.stream = Stream(device, size_bytes, folder, self._teardown)
+            self.stream = Stream(device, size_bytes, folder, self._teardown, timed_copies)
         except GpuError:
             self._teardown.close()
             raise
@@ -82,6 +84,13 @@ class CudaGpu:
 
     def release(self) -> Timing:
         return Timing(self.stream.release())
+
+    def keep_loading(self, copy: Copy, ticket: bytes) -> None:
+        far = self._peer_address(copy.peer, ticket)
+        if copy.executor == copy.source:
+            self.stream.copy_untimed(copy.engine, far, self.address(copy.source_buffer))
+        else:
+            self.stream.copy_untimed(copy.engine, self.address(SPARE_BUFFER), far)
 
     def verify(self, copy: Copy, seed: int, receipt: bytes) -> None:
         if copy.engine == "latency":

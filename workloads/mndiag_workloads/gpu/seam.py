@@ -52,6 +52,9 @@ class Gpu(Protocol):
     def release(self) -> Timing:
         """Open the gate: warm up, spoil the destination, and time the sample."""
 
+    def keep_loading(self, copy: Copy, ticket: bytes) -> None:
+        """Briefly repeat that copy, untimed and into a spare buffer. For a write, the ticket is the peer's spare."""
+
     def verify(self, copy: Copy, seed: int, receipt: bytes) -> None:
         """Raise unless all that the copy delivered here is that seed's pattern."""
 

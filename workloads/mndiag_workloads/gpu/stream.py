@@ -24,6 +24,8 @@ _ELEMENT_BYTES = 16
 _GATE_LIMIT_CYCLES = 2_000_000_000_000
 _WARM_UP_SHIFT_BYTES = 4096
 _WARM_UP_LOADS = 256
+# Few enough to end soon after the last rank has, and enough to hide the round trip to the host.
+_UNTIMED_COPIES = 2
 _SPOILED = 0xDEADBEEF
 
 
@@ -34,7 +36,10 @@ class _Pinned(ctypes.Structure):
 
 
 class Stream:
-    def __init__(self, device: Any, size_bytes: int, folder: Path, teardown: ExitStack) -> None:
+    def __init__(
+        self, device: Any, size_bytes: int, folder: Path, teardown: ExitStack, timed_copies: int = TIMED_COPIES
+    ) -> None:
+        self._timed_copies = timed_copies
         self._size_bytes = size_bytes
         self._teardown = teardown
         self._sm_count = attribute(device, "MULTIPROCESSOR_COUNT")
@@ -125,7 +130,11 @@ class Stream:
             else:
                 self.spoil(destination, size)
             with self._timed():
-                self._copies(engine, destination, source, size, TIMED_COPIES)
+                self._copies(engine, destination, source, size, self._timed_copies)
+
+    def copy_untimed(self, engine: Engine, destination: int, source: int) -> None:
+        self._copies(engine, destination, source, self._size_bytes, _UNTIMED_COPIES)
+        self.wait("copy")
 
     def arm_chase(self, source: int, seed: int) -> None:
         """The warm-up is shorter than the timed chain, so its tally cannot pass for that one's."""

@@ -5,7 +5,7 @@ from typing import Any
 
 import pynvml
 
-from mndiag_workloads.host_report import Health, Link
+from mndiag_workloads.host_report import GpuVitals, Health, Link, error_totals
 from mndiag_workloads.probe.calls import GpuLost, ask
 
 _LINK_COUNT, _LINK_STATE, _EFFECTIVE_BER = 91, 165, 220
@@ -56,12 +56,28 @@ def _link(handle: Any, index: int) -> Link:
     return Link(index, active, counters, ber)
 
 
-def read_health(handle: Any, xids: tuple[int, ...] | None) -> Health:
+def _links(handle: Any) -> tuple[Link, ...]:
     count = min(_fields(handle, [_LINK_COUNT]).get(_LINK_COUNT, 0), pynvml.NVML_NVLINK_MAX_LINKS)
+    return tuple(_link(handle, index) for index in range(count))
+
+
+def read_vitals(index: int, handle: Any) -> GpuVitals:
+    milliwatts = ask(pynvml.nvmlDeviceGetPowerUsage, handle)
+    return GpuVitals(
+        index,
+        ask(pynvml.nvmlDeviceGetTemperatureV, handle, pynvml.NVML_TEMPERATURE_GPU),
+        None if milliwatts is None else round(milliwatts / 1000, 1),
+        ask(pynvml.nvmlDeviceGetClockInfo, handle, pynvml.NVML_CLOCK_SM),
+        ask(pynvml.nvmlDeviceGetCurrentClocksEventReasons, handle),
+        *error_totals(_links(handle)),
+    )
+
+
+def read_health(handle: Any, xids: tuple[int, ...] | None) -> Health:
     rows = ask(pynvml.nvmlDeviceGetRemappedRows, handle)
     uncorrected = (pynvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED, pynvml.NVML_VOLATILE_ECC)
     return Health(
-        links=tuple(_link(handle, index) for index in range(count)),
+        links=_links(handle),
         ecc_uncorrected=ask(pynvml.nvmlDeviceGetTotalEccErrors, handle, *uncorrected),
         remapped_rows=rows[0] + rows[1] if rows else None,
         remap_pending=bool(rows[2]) if rows else None,

@@ -1,24 +1,27 @@
 """The host's GPUs, through NVML. Each call can fail on its own, and then its answer is unknown."""
 
+import contextlib
 import ctypes
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import pynvml
 
-from mndiag_workloads.host_report import FABRIC_IN_PROGRESS, Driver, Fabric, GpuReport
+from mndiag_workloads.host_report import FABRIC_IN_PROGRESS, Driver, Fabric, GpuReport, Vitals
 from mndiag_workloads.probe import devices, software
 from mndiag_workloads.probe.calls import GpuLost, ask
-from mndiag_workloads.probe.health import XidWatch, read_health
+from mndiag_workloads.probe.health import XidWatch, read_health, read_vitals
 from mndiag_workloads.processes import describe
 
 # Where the platform record keeps these bytes. pynvml decodes its fields as text, which can raise.
 _SLOT_AT, _TRAY_AT = 36, 37
 _FABRIC_WAIT_S = 15
 _CPU_WORDS = 16
+
+Reading = TypeVar("Reading")
 
 
 def _filled(function: Callable[..., Any], handle: Any, record: Any) -> Any:
@@ -130,11 +133,22 @@ class Nvml:
             denied=gpus.count(None),
         )
 
-    def pids(self) -> set[int]:
-        found: set[int] = set()
+    def _each(self, read: Callable[[int, Any], Reading]) -> dict[int, Reading]:
+        """By index, of the GPUs that answer."""
+        found = {}
         for index in range(self._count):
-            try:
-                found |= _pids(pynvml.nvmlDeviceGetHandleByIndex(index)) or set()
-            except (pynvml.NVMLError, GpuLost):
-                continue
+            with contextlib.suppress(pynvml.NVMLError, GpuLost):
+                found[index] = read(index, pynvml.nvmlDeviceGetHandleByIndex(index))
         return found
+
+    def pids(self, uuids: Collection[str] | None = None) -> set[int]:
+        """Of the processes on these GPUs, or on any."""
+
+        def read(_: int, handle: Any) -> set[int]:
+            wanted = uuids is None or ask(pynvml.nvmlDeviceGetUUID, handle) in uuids
+            return (_pids(handle) if wanted else None) or set()
+
+        return set().union(*self._each(read).values())
+
+    def vitals(self) -> Vitals:
+        return Vitals(tuple(self._each(read_vitals).values()))

@@ -6,23 +6,32 @@ import socket
 import traceback
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
-from mndiag_workloads.host_report import Driver, HostReport
+from mndiag_workloads.host_report import Driver, HostReport, Vitals
 from mndiag_workloads.messages import Begin
 from mndiag_workloads.probe import software
 from mndiag_workloads.wire import encode
 
-REPORT, PIDS = b"report\n", b"pids\n"
+REPORT, VITALS = b"report\n", b"vitals\n"
+# Any other request is a list of UUIDs in JSON, or this, and asks for the processes on those GPUs.
+PIDS = b"null\n"
 
 
-def _readers(begin: Begin, folder: Path) -> tuple[Callable[[], Driver], Callable[[], set[int]]]:
+class _Readers(NamedTuple):
+    driver: Callable[[], Driver]
+    pids: Callable[[list[str] | None], set[int]]
+    vitals: Callable[[], Vitals]
+
+
+def _readers(begin: Begin, folder: Path) -> _Readers:
     if begin.simulation is None:
         from mndiag_workloads.probe.nvml import Nvml
 
         nvml = Nvml()
-        return nvml.read_driver, nvml.pids
+        return _Readers(nvml.read_driver, nvml.pids, nvml.vitals)
 
     from mndiag_workloads.simulation import probe
     from mndiag_workloads.simulation.marks import Marks
@@ -30,7 +39,11 @@ def _readers(begin: Begin, folder: Path) -> tuple[Callable[[], Driver], Callable
 
     scenario = msgspec.json.decode(begin.simulation.scenario, type=Scenario)
     tray, marks = begin.simulation.hosts.index(begin.host), Marks(folder)
-    return lambda: probe.read_driver(scenario, begin.host, tray, lambda gpu: marks.has("traffic", gpu)), set
+    return _Readers(
+        lambda: probe.read_driver(scenario, begin.host, tray, lambda gpu: marks.has("traffic", gpu)),
+        lambda _: set(),
+        lambda: probe.read_vitals(scenario, begin.host, marks),
+    )
 
 
 def serve(connection: socket.socket, folder: Path) -> None:
@@ -40,15 +53,17 @@ def serve(connection: socket.socket, folder: Path) -> None:
         return
     begin = msgspec.json.decode(first, type=Begin)
     cuda_mask = None if begin.simulation else os.environ.get("CUDA_VISIBLE_DEVICES")
-    read_driver, read_pids = _readers(begin, folder)
+    read = _readers(begin, folder)
     mpi = software.read_mpi(begin.mpirun)
     for request in requests:
         if request == REPORT:
             try:
-                report = HostReport(read_driver(), mpi, software.addresses(), cuda_mask)
+                report = HostReport(read.driver(), mpi, software.addresses(), cuda_mask)
             except Exception as error:
                 # A bug, which the head could otherwise only report as a death.
                 report = HostReport(error=f"the probe failed: {' '.join(traceback.format_exception(error)[-2:])}")
             connection.sendall(encode(report))
+        elif request == VITALS:
+            connection.sendall(encode(read.vitals()))
         else:
-            connection.sendall(msgspec.json.encode(read_pids()) + b"\n")
+            connection.sendall(msgspec.json.encode(read.pids(msgspec.json.decode(request))) + b"\n")

@@ -24,7 +24,7 @@ def _open_gpu(briefing: Briefing) -> Gpu:
     except ImportError as error:
         raise GpuError("open", "CUDA_UNAVAILABLE", str(error)) from error
     work = briefing.work
-    return CudaGpu(briefing.assignment.uuid, work.size_bytes, work.handles, Path(briefing.folder))
+    return CudaGpu(briefing.assignment.uuid, work.size_bytes, work.handles, Path(briefing.folder), work.timed_copies)
 
 
 def main() -> None:

@@ -1,7 +1,7 @@
 """Taking a rank through its turns."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from mndiag_workloads.gpu.seam import Gpu, GpuError
 from mndiag_workloads.messages import (
@@ -11,11 +11,13 @@ from mndiag_workloads.messages import (
     Finished,
     Incident,
     Ready,
+    Soak,
     Turn,
 )
 from mndiag_workloads.rank.peers import Peers
 from mndiag_workloads.rank.step import StepRun
 from mndiag_workloads.rank.uplink import Uplink
+from mndiag_workloads.wire import Message
 
 # Creating a context and compiling can be slow on a cold host. The head's own limit comes later.
 _OPENING_S = START_UP_ALLOWANCE_S * 0.75
@@ -45,9 +47,12 @@ class Executor:
             for turn in stretch:
                 if turn.after is not None:
                     self._peers.await_turn(turn.after)
-                self._take(turn)
+                self._peers.gather(turn.ranks, b"")
+                self._take(turn, StepRun.outcomes)
                 self._peers.hand_turn(turn.then)
             self._peers.barrier()
+        if self._work.soak is not None:
+            self._soak(self._work.soak)
         self._outside_copy(lambda gpu: gpu.check())
         self._uplink.announce("release", self._work.patience_s + RELEASE_ALLOWANCE_S)
         self._outside_copy(lambda gpu: gpu.forget())
@@ -67,12 +72,30 @@ class Executor:
             except GpuError as error:
                 self._report(error)
 
-    def _take(self, turn: Turn) -> None:
-        self._peers.gather(turn.ranks, b"")
+    def _soak(self, soak: Soak) -> None:
+        """It ends for all as soon as one has had enough. After a failure, the head decides what is next."""
+        from mndiag_workloads.rank.soaking import Soaking
+
+        soaking, failed = Soaking(soak, self._work.ranks, self._me), False
+
+        def news(step: StepRun) -> list[Message]:
+            failures = [outcome for outcome in step.outcomes() if outcome.failure]
+            return [*soaking.add(turn, step.outcomes(sent_too=True)), *failures]
+
+        for turn in soaking.turns():
+            enough = failed or self._gpu is None or soaking.is_over
+            if any(self._peers.gather(turn.ranks, b"enough" * enough)):
+                break
+            soaking.begin()
+            failed = bool(self._take(turn, news).failed)
+        self._uplink.announce("idle", self._work.patience_s, first=soaking.flush())
+
+    def _take(self, turn: Turn, news: Callable[[StepRun], Sequence[Message]]) -> StepRun:
         # All members are here now. An error that struck while this rank waited is not this step's.
         self._outside_copy(lambda gpu: gpu.check())
         step = StepRun(turn, None if self._set_aside else self._gpu, self._uplink, self._peers)
         step.run()
+        self._uplink.announce("idle", self._work.patience_s, first=news(step))
         if step.poisoned:
             self._gpu = None
         if turn.copies[0].engine == "multicast":
@@ -85,3 +108,4 @@ class Executor:
             if self._gpu is not None:
                 with contextlib.suppress(GpuError):
                     self._gpu.forget(copy.peer if self._me == copy.executor else copy.executor)
+        return step

@@ -21,6 +21,9 @@ _LONGEST_NAP_S = 0.002
 _MAX_NOTE_BYTES = 16 << 20
 _decode_notes = msgspec.msgpack.Decoder(list[bytes]).decode
 
+# Done again and again in place of waiting, for as long as it returns True.
+Chore = Callable[[], bool]
+
 
 def _nap(waited_s: float) -> None:
     time.sleep(min(waited_s / 8, _LONGEST_NAP_S))
@@ -58,7 +61,10 @@ class Peers:
     def _expect(self, rank: int, tag: int) -> MPI.Request:
         return self._world.Irecv(self._inbox, rank, tag)
 
-    def _receive(self, request: MPI.Request, rank: int, spin_s: float) -> bytes:
+    def _receive(self, request: MPI.Request, rank: int, spin_s: float, meanwhile: Chore | None = None) -> bytes:
+        if meanwhile is not None:
+            while not request.Get_status() and meanwhile():
+                self._keep_alive()
         if not self._doorbell.is_nearby(rank):
             self._wait(request, spin_s, _nap)
         elif self.one_at_a_time:
@@ -75,19 +81,21 @@ class Peers:
                 self._wait(request, 0, partial(self._ring_and_nap, rank))
             self._doorbell.ring(rank)
 
-    def gather(self, ranks: Sequence[int], note: bytes, spin: bool = False) -> list[bytes]:
+    def gather(
+        self, ranks: Sequence[int], note: bytes, spin: bool = False, meanwhile: Chore | None = None
+    ) -> list[bytes]:
         """Every member's note, once all have given one. Two swap directly; more go through the first."""
         self._keep_alive()
         spin_s = _GATE_SPIN_S if spin else _SPIN_S
         if len(ranks) > 2 and self._rank == ranks[0]:
             others = ranks[1:]
-            notes = [note, *(self._receive(self._expect(rank, _NOTE), rank, spin_s) for rank in others)]
+            notes = [note, *(self._receive(self._expect(rank, _NOTE), rank, spin_s, meanwhile) for rank in others)]
             self._send(others, _NOTE, msgspec.msgpack.encode(notes))
             return notes
         other = ranks[self._rank == ranks[0]]
         request = self._expect(other, _NOTE)
         self._send((other,), _NOTE, note)
-        answer = self._receive(request, other, spin_s)
+        answer = self._receive(request, other, spin_s, meanwhile)
         return _decode_notes(answer) if len(ranks) > 2 else [note, answer]
 
     def tell(self, rank: int, note: bytes) -> None:

@@ -15,9 +15,9 @@ import msgspec
 
 from mndiag_workloads.gpu.seam import Gpu, GpuError, Timing
 from mndiag_workloads.messages import Failure, Outcome, Turn
-from mndiag_workloads.rank.peers import Peers
+from mndiag_workloads.rank.peers import Chore, Peers
 from mndiag_workloads.rank.uplink import Uplink
-from mndiag_workloads.testcases import LATENCY_LOADS, Copy, gb_per_s
+from mndiag_workloads.testcases import BY_NAME, LATENCY_LOADS, SPARE_BUFFER, Copy, gb_per_s
 
 # Odd, and unrelated to the pattern's own stride, so that no sample is another one shifted.
 _SAMPLE_STRIDE = 0xD1342543DE82EF95
@@ -31,6 +31,7 @@ class _Note(msgspec.Struct, omit_defaults=True, gc=False):
     out: bool = False
     failures: dict[int, Failure] = {}
     tickets: dict[int, bytes] = {}
+    spare_ticket: bytes = b""
     group_ticket: bytes = b""
     timing: Timing | None = None
     # The sender still has copies.
@@ -68,6 +69,7 @@ class StepRun:
         self._announced: int | None = None
         lone = len(turn.ranks) == 2 and len(turn.copies) == 1 and turn.copies[0].engine != "multicast"
         self._other = turn.ranks[turn.ranks[0] == uplink.briefing.assignment.rank] if lone else None
+        self._keeps_load = turn.concurrent and BY_NAME[turn.copies[0].testcase].shape == "soak"
         self._keep(list(turn.copies))
 
     def _first_seed(self, copy: Copy) -> int:
@@ -94,11 +96,16 @@ class StepRun:
             else:
                 self._sent.setdefault(copy.source_buffer, []).append(copy)
 
-    def _swap(self, spin: bool = False) -> bool:
+    def _seal(self) -> _Note:
+        """The stage's note. What goes wrong from here on belongs to the next."""
+        note, self._note = self._note, _Note(self._me, out=self._note.out)
+        note.busy = bool(self._alive)
+        return note
+
+    def _swap(self, spin: bool = False, meanwhile: Chore | None = None) -> bool:
         """End a stage. False once no member has anything left to do."""
-        self._note.busy = bool(self._alive)
         self._uplink.advance()
-        return self._take(map(_decode, self._peers.gather(self._turn.ranks, _encode(self._note), spin)))
+        return self._take(map(_decode, self._peers.gather(self._turn.ranks, _encode(self._seal()), spin, meanwhile)))
 
     def _hand_over(self, from_executor: bool) -> bool:
         """End a stage in which, with a lone copy, only one end has news for the other.
@@ -108,14 +115,12 @@ class StepRun:
         if self._other is None or not self._alive:
             return self._swap()
         self._uplink.advance()
-        mine = self._note
-        mine.busy = True
         if from_executor == bool(self._executed):
-            self._peers.tell(self._other, _encode(mine))
+            self._peers.tell(self._other, _encode(mine := self._seal()))
             return self._take((mine, _decode(self._peers.hear(self._other))) if mine.troubled else (mine,))
         theirs = _decode(self._peers.hear(self._other))
         if theirs.troubled:
-            self._peers.tell(self._other, _encode(mine))
+            self._peers.tell(self._other, _encode(mine := self._seal()))
             return self._take((mine, theirs))
         self._notes[theirs.gpu] = theirs
         return True
@@ -125,7 +130,6 @@ class StepRun:
         for note in notes:
             self._notes[note.gpu] = note
             busy, trouble = busy or note.busy, trouble or note.troubled
-        self._note = _Note(self._me, out=self._note.out)
         if trouble:
             for copy in self._alive:
                 if failures := list(filter(None, (self._notes[gpu].failures.get(copy.id) for gpu in copy.ends))):
@@ -178,6 +182,23 @@ class StepRun:
         for copy in self._served:
             buffer = copy.source_buffer if copy.source == self._me else copy.destination_buffer
             self._note.tickets[copy.id] = self._do((copy,), lambda gpu: gpu.share(buffer)) or b""
+            if self._keeps_load:
+                spare = buffer if copy.source == self._me else SPARE_BUFFER
+                self._note.spare_ticket = self._do((copy,), lambda gpu: gpu.share(spare)) or b""
+
+    def _filler(self) -> Chore | None:
+        """An early finisher keeps its links loaded until the last is done, so that nobody's rate is flattered."""
+        if not (self._keeps_load and self._executed):
+            return None
+        copy = self._executed[0]
+        ticket = self._notes[copy.peer].spare_ticket
+
+        def fill_in() -> bool:
+            if copy in self._alive and not self._note.failures:
+                self._do((copy,), lambda gpu: gpu.keep_loading(copy, ticket))
+            return copy in self._alive and not self._note.troubled
+
+        return fill_in
 
     def _execute(self, sample: int) -> None:
         if (executed := self._executed) and not self._note.failures:
@@ -192,10 +213,11 @@ class StepRun:
             self._note.timing = self._do(executed, lambda gpu: gpu.release())
 
     def _verify(self, sample: int) -> None:
-        for copy in self._received:
+        for copy in self._alive:
             timing = self._notes[copy.executor].timing
             assert timing is not None
-            self._do((copy,), lambda gpu: gpu.verify(copy, self._seed(copy, sample), timing.receipt))
+            if copy.destination == self._me:
+                self._do((copy,), lambda gpu: gpu.verify(copy, self._seed(copy, sample), timing.receipt))
             self._seconds[copy.id].append(timing.seconds)
 
     def _outcome(self, copy: Copy) -> Outcome:
@@ -204,10 +226,17 @@ class StepRun:
         seconds = self._seconds[copy.id]
         if copy.engine == "latency":
             return Outcome(copy.id, latency_ns=_median(seconds) / LATENCY_LOADS * 1e9)
-        return Outcome(copy.id, _median([gb_per_s(self._work.size_bytes, each) for each in seconds]))
+        return Outcome(
+            copy.id, _median([gb_per_s(self._work.size_bytes, each, self._work.timed_copies) for each in seconds])
+        )
+
+    def outcomes(self, sent_too: bool = False) -> list[Outcome]:
+        """Of each copy to this GPU that failed, or that passed every sample."""
+        return [
+            self._outcome(copy) for copy in (*self.failed, *self._alive) if sent_too or copy.destination == self._me
+        ]
 
     def run(self) -> None:
-        """The destination's owner reports each copy that failed, or that passed every sample."""
         if self._turn.copies[0].engine == "multicast" and not self._form_groups():
             # A group that lacks a member is useless. The copies that did not fail are left for a later launch.
             self._keep([])
@@ -215,11 +244,13 @@ class StepRun:
             self._prepare(sample)
             if not self._hand_over(from_executor=False):
                 break
+            filler = self._filler()
             self._execute(sample)
-            self._hand_over(from_executor=True)
+            if filler is None or self._note.failures:
+                self._hand_over(from_executor=True)
+            else:
+                self._swap(meanwhile=filler)
             self._verify(sample)
         else:
             # This also ends every copy that a poisoned rank could not verify.
             self._swap()
-        outcomes = [self._outcome(copy) for copy in (*self.failed, *self._alive) if copy.destination == self._me]
-        self._uplink.announce("idle", self._work.patience_s, first=outcomes)

@@ -1,10 +1,11 @@
 """The simulated GPU. A few real bytes move and are verified; times come from the model."""
 
+import math
 import os
 import signal
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import msgspec
 
@@ -15,6 +16,9 @@ from mndiag_workloads.simulation.marks import Marks
 from mndiag_workloads.simulation.scenario import Scenario, host_of
 from mndiag_workloads.testcases import Copy
 
+# A GPU that rests for longer has cooled down.
+_REST_S = 2.0
+_FILLER_S_PER_GPU = 0.0003
 _WORDS = 32
 _WORD_BYTES = 8
 _MODULUS = 1 << 8 * _WORDS * _WORD_BYTES
@@ -27,7 +31,16 @@ def _pattern(seed: int) -> bytes:
 
 
 class SimulatedGpu:
-    def __init__(self, scenario: Scenario, gpu: str, gpus: list[str], work: Work, host: Marks, rack: Marks) -> None:
+    def __init__(
+        self,
+        scenario: Scenario,
+        gpu: str,
+        gpus: list[str],
+        work: Work,
+        host: Marks,
+        rack: Marks,
+        is_crowded: Callable[[Copy], bool] = lambda _: False,
+    ) -> None:
         self._scenario = scenario
         self._gpu = gpu
         self._gpus = gpus
@@ -37,6 +50,8 @@ class SimulatedGpu:
         self._buffers: dict[int, bytes] = {}
         self._armed: tuple[Sequence[Copy], bytes] = (), b""
         self._samples = 0
+        self._is_crowded = is_crowded
+        self._loaded_since = self._loaded_until = -math.inf
         self._poisoned = False
         self._exposed = any(fault.bystanders for fault in scenario.faults)
 
@@ -82,9 +97,28 @@ class SimulatedGpu:
                     self._rack.add("struck", self._work.launch, gpu)
             self._poisoned = True
 
+    def _loaded_s(self, copy: Copy) -> float | None:
+        """For how long the rack has been under load without a rest, if it is now."""
+        if self._work.soak is None and not self._is_crowded(copy):
+            return None
+        now = time.monotonic()
+        if now - self._loaded_until > _REST_S + self._scenario.seconds_per_transfer:
+            self._loaded_since = now
+        self._loaded_until = now
+        if model.sag(self._scenario, self._gpu, now - self._loaded_since) < 1:
+            self._host.add("sagging", self._gpu)
+        return now - self._loaded_since
+
+    def keep_loading(self, copy: Copy, ticket: bytes) -> None:
+        time.sleep(_FILLER_S_PER_GPU * len(self._gpus))
+
     def release(self) -> Timing:
         scenario, work, (copies, data) = self._scenario, self._work, self._armed
-        effects = [model.effect(scenario, copy, work.launch) for copy in copies] if scenario.faults else []
+        effects = (
+            [model.effect(scenario, copy, work.launch, self._is_crowded(copy)) for copy in copies]
+            if scenario.faults
+            else []
+        )
         for copy, effect in zip(copies, effects, strict=False):
             self._suffer(copy, effect)
         if scenario.seconds_per_transfer and not self._poisoned:
@@ -93,8 +127,10 @@ class SimulatedGpu:
         if any(effect.kind == "corrupt" for effect in effects):
             data = data[:-1] + bytes([data[-1] ^ 1])
         self._samples += 1
+        load = work.timed_copies, self._loaded_s(copies[0]) if scenario.faults else None
         return Timing(
-            model.sample_seconds(scenario, copies, len(self._gpus), work.size_bytes, work.launch, self._samples), data
+            model.sample_seconds(scenario, copies, len(self._gpus), work.size_bytes, work.launch, self._samples, *load),
+            data,
         )
 
     def verify(self, copy: Copy, seed: int, receipt: bytes) -> None:
@@ -131,8 +167,20 @@ class SimulatedGpu:
         self._buffers.clear()
 
 
+def _crowded(briefing: Briefing) -> Callable[[Copy], bool]:
+    """Whether other pairs transfer beside a copy, as far as the plan shows."""
+    soak, assignment = briefing.work.soak, briefing.assignment
+    if soak is not None:
+        return lambda _: len(soak.gpus) > 2
+    steps = {turn.id for turn in assignment.serial if len(turn.ranks) > 2}
+    if int(os.environ.get("OMPI_COMM_WORLD_SIZE", 0)) > 3:
+        steps.update(turn.id for turn in assignment.parallel)
+    copies = {copy.id for turn in assignment.parallel + assignment.serial if turn.id in steps for copy in turn.copies}
+    return lambda copy: copy.id in copies
+
+
 def open_simulated(briefing: Briefing, simulation: Simulation) -> SimulatedGpu:
     scenario = msgspec.json.decode(simulation.scenario, type=Scenario)
     gpus = [f"{host}/{index}" for host in simulation.hosts for index in range(scenario.gpus_per_host)]
     host, rack = Marks(briefing.folder), Marks(briefing.rack_folder)
-    return SimulatedGpu(scenario, briefing.assignment.gpu, gpus, briefing.work, host, rack)
+    return SimulatedGpu(scenario, briefing.assignment.gpu, gpus, briefing.work, host, rack, _crowded(briefing))

@@ -1,6 +1,7 @@
 """The little state that a simulated rack shares between its processes."""
 
 import os
+import time
 
 
 class Marks:
@@ -17,6 +18,9 @@ class Marks:
         except FileExistsError:
             return False
         return True
+
+    def age_s(self, *name: object) -> float | None:
+        return time.time() - os.path.getmtime(self._path(*name)) if self.has(*name) else None
 
     def has(self, *name: object) -> bool:
         return os.path.exists(self._path(*name))

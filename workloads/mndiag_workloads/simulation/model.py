@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from mndiag_workloads.simulation.scenario import Scenario, host_of
-from mndiag_workloads.testcases import LATENCY_LOADS, TESTCASES, TIMED_COPIES, Copy
+from mndiag_workloads.testcases import BY_NAME, LATENCY_LOADS, TIMED_COPIES, Copy
 from mndiag_workloads.wire import Record
 
 LINKS = 18
@@ -37,7 +37,8 @@ def imports_fail(scenario: Scenario, gpu: str, peer: str) -> bool:
     return host_of(gpu) != host_of(peer) and scenario.find("imex_down", host_of(gpu), host_of(peer)) is not None
 
 
-def effect(scenario: Scenario, copy: Copy, launch: int) -> Effect:
+def effect(scenario: Scenario, copy: Copy, launch: int, crowded: bool = False) -> Effect:
+    """`crowded` is whether other pairs are transferring."""
     ends = copy.ends
     if imports_fail(scenario, *ends):
         return Effect("no-import")
@@ -45,6 +46,8 @@ def effect(scenario: Scenario, copy: Copy, launch: int) -> Effect:
         return Effect("hang")
     if dead := scenario.find("dead_gpu", *ends):
         return Effect("sticky", dead.bystanders)
+    if crowded and scenario.find("under_load", *ends):
+        return Effect("sticky")
     for fault in scenario.faults:
         if fault.kind == "bad_pair" and {*fault.at, fault.peer} == set(ends):
             return Effect("sticky")
@@ -58,31 +61,48 @@ def links_down(scenario: Scenario, gpu: str) -> set[int]:
     return {fault.link for fault in scenario.faults if fault.kind == "link_down" and gpu in fault.at}
 
 
-def _speed(scenario: Scenario, gpu: str) -> float:
+def sag(scenario: Scenario, gpu: str, loaded_s: float | None) -> float:
+    fault = scenario.find("sags", gpu)
+    return fault.factor if fault and loaded_s is not None and loaded_s >= fault.after_s else 1.0
+
+
+def _speed(scenario: Scenario, gpu: str, loaded_s: float | None) -> float:
     slow = scenario.find("slow_gpu", gpu)
-    return (slow.factor if slow else 1.0) * max(LINKS - len(links_down(scenario, gpu)), 1) / LINKS
+    return (
+        (slow.factor if slow else 1.0)
+        * sag(scenario, gpu, loaded_s)
+        * max(LINKS - len(links_down(scenario, gpu)), 1)
+        / LINKS
+    )
 
 
 def sample_seconds(
-    scenario: Scenario, copies: Sequence[Copy], gpu_count: int, size_bytes: int, launch: int, sample: int
+    scenario: Scenario,
+    copies: Sequence[Copy],
+    gpu_count: int,
+    size_bytes: int,
+    launch: int,
+    sample: int,
+    timed_copies: int = TIMED_COPIES,
+    loaded_s: float | None = None,
 ) -> float:
     """What the events would show for one executor's copy, or for its multicast to these receivers."""
     copy, speed = copies[0], 1.0
     if scenario.faults:
-        speeds = [_speed(scenario, gpu) for each in copies for gpu in each.ends]
+        speeds = [_speed(scenario, gpu, loaded_s) for each in copies for gpu in each.ends]
         # The slowest end sets the pace; a factor above 1 stands for a measurement gone wrong.
         speed = min(speeds) if min(speeds) < 1 else max(speeds)
         speed *= math.prod(fault.factor for fault in scenario.faults if fault.kind == "slow_fabric")
     speed *= 1 + _NOISE * (2 * _chance(scenario, launch, copy.id, sample) - 1)
     if copy.engine == "latency":
         return LATENCY_LOADS * _LATENCY_S / speed
-    shape = TESTCASES[copy.testcase].shape
+    shape = BY_NAME[copy.testcase].shape
     if shape in ("fan", "all-broadcast"):
         speed /= gpu_count - 1
-    elif shape in ("bidirectional", "bisect"):
+    elif shape in ("bidirectional", "bisect", "soak"):
         speed *= _BOTH_WAYS[copy.engine]
     peak_gb_per_s = _PEAK_GB_PER_S[copy.engine, copy.executor == copy.source]
-    return TIMED_COPIES * (size_bytes / (peak_gb_per_s * 1e9) + _OVERHEAD_S) / speed
+    return timed_copies * (size_bytes / (peak_gb_per_s * 1e9) + _OVERHEAD_S) / speed
 
 
 def bystanders(scenario: Scenario, gpus: list[str], copy: Copy, count: int) -> list[str]:

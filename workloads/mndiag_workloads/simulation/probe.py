@@ -1,15 +1,29 @@
 """What NVML would say about a simulated host."""
 
+import math
 import uuid
 from collections.abc import Callable
 
-from mndiag_workloads.host_report import FABRIC_COMPLETED, Driver, Fabric, GpuReport, Health, Link, Process
+from mndiag_workloads.host_report import (
+    FABRIC_COMPLETED,
+    Driver,
+    Fabric,
+    GpuReport,
+    GpuVitals,
+    Health,
+    Link,
+    Process,
+    Vitals,
+    error_totals,
+)
+from mndiag_workloads.simulation.marks import Marks
 from mndiag_workloads.simulation.model import LINKS, links_down
 from mndiag_workloads.simulation.scenario import Scenario, host_of
 
 _FREE_BYTES = 188_000 << 20
 _CLUSTER = "5ca1ab1e-0000-4000-8000-000000000001"
 _HEALTHY_MASK = 0xAA
+_THERMAL_SLOWDOWN = 0x20
 _PCI_DOMAINS = (0x8, 0x9, 0x18, 0x19)
 # The first driver branch of each CUDA version.
 _CUDA_OF_BRANCH = ((580, 13000), (570, 12080), (525, 12000), (450, 11000), (0, 10000))
@@ -55,6 +69,19 @@ def _gpu(scenario: Scenario, gpu: str, tray: int, used: bool) -> GpuReport:
         fabric=Fabric(FABRIC_COMPLETED, 0, scenario.value("cluster", host, _CLUSTER), clique, _HEALTHY_MASK),
         health=_health(scenario, gpu, used),
     )
+
+
+def read_vitals(scenario: Scenario, host: str, marks: Marks) -> Vitals:
+    """A loaded GPU warms up; one that sags does so because it is too hot."""
+    marks.add("soaking")
+    warmth = 1 - math.exp(-(marks.age_s("soaking") or 0) / 20)
+    gpus = []
+    for index in range(scenario.gpus_per_host):
+        hot = marks.has("sagging", f"{host}/{index}")
+        errors = error_totals(_health(scenario, f"{host}/{index}", marks.has("traffic", f"{host}/{index}")).links)
+        state = (88, 520.0, 1410, _THERMAL_SLOWDOWN) if hot else (round(38 + index + 24 * warmth), 610.0, 2062, 0)
+        gpus.append(GpuVitals(index, *state, *errors))
+    return Vitals(tuple(gpus))
 
 
 def read_driver(scenario: Scenario, host: str, tray: int, has_carried_traffic: Callable[[str], bool]) -> Driver:

@@ -17,6 +17,7 @@ class Fault(Record, frozen=True):
     factor: Annotated[float, msgspec.Meta(ge=1e-6, le=1e6)] = 1.0
     link: Annotated[int, msgspec.Meta(ge=0, le=17)] = 0
     value: str = ""
+    after_s: Annotated[float, msgspec.Meta(ge=0, le=2**31)] = 0.0
 
 
 class Scenario(Record, frozen=True):

@@ -1,0 +1,61 @@
+"""What a run does next: pending copies, then confirmations, then trials under load, and last its soak."""
+
+from mndiag.findings import Finding, finding
+from mndiag.journal.entries import Planned
+from mndiag.journal.evidence import Evidence
+from mndiag.journal.history import History
+from mndiag.plan.recovery import given_up, is_stuck, next_launch
+from mndiag.plan.schedule import Launch
+from mndiag.request.names import host_of
+from mndiag.result.confirmation import confirmations
+from mndiag.result.diagnosis import diagnose
+from mndiag.result.overload import Overloads
+from mndiag.result.speed import Speed
+from mndiag_workloads.messages import Soak
+from mndiag_workloads.soak import shuffled
+
+_MOST_STRETCHES = 3
+_MOST_TRIALS = 14
+_SHORTEST_TRIAL_S, _LONGEST_TRIAL_S = 0.3, 15.0
+# For starting and ending a launch, so that a run which has failed already is not also late.
+_RESERVE_S = 20.0
+
+
+def _usable(evidence: Evidence, overloads: Overloads) -> list[str]:
+    """Without the parts that are known to fail."""
+    out = overloads.convicted.union(given_up(evidence))
+    for found in diagnose(evidence, Speed(evidence)):
+        if found.certain and found.symptom != "slowness":
+            out.update(found.where[:1] if found.kind == "pair" else found.where)
+    return [gpu.id for gpu in evidence.history.inventory().active if out.isdisjoint((gpu.id, host_of(gpu.id)))]
+
+
+def _next_soak(evidence: Evidence, left_s: float) -> Soak | None:
+    history, parameters = evidence.history, evidence.history.request.parameters
+    if not parameters.soak_s:
+        return None
+    overloads, log = Overloads(evidence), history.soak
+    soaks = [launch.soak for launch in history.launches if launch.soak]
+    trials, seed = sum(soak.trial for soak in soaks), history.request.seed + len(soaks)
+    usable = _usable(evidence, overloads)
+    has_failed = any(attempt.failure for attempt in evidence.attempts) or evidence.mishaps or len(soaks) > trials
+    spare_s = left_s - _RESERVE_S if has_failed else float("inf")
+    if trials < _MOST_TRIALS and (trial := overloads.next_trial(shuffled(usable, history.request.seed))):
+        seconds = min(max(2 * trial[1], _SHORTEST_TRIAL_S), _LONGEST_TRIAL_S, spare_s)
+        if seconds > 0:
+            return Soak(tuple(trial[0]), parameters.soak_testcases, seed, seconds, log.report_s, trial=True)
+    seconds = min(parameters.soak_s - log.seconds, spare_s)
+    if seconds > 0 and len(usable) > 1 and len(soaks) - trials < _MOST_STRETCHES:
+        return Soak(tuple(usable), parameters.soak_testcases, seed, seconds, log.report_s, log.seconds)
+    return None
+
+
+def next_move(history: History, left_s: float) -> Launch | Planned | Finding | None:
+    """A launch, more copies to plan, or the reason to give up. `left_s` is the time to the deadline."""
+    evidence = Evidence(history)
+    if (launch := next_launch(evidence)) is None:
+        return confirmations(evidence) or (Launch(soak=soak) if (soak := _next_soak(evidence, left_s)) else None)
+    if is_stuck(evidence):
+        cause = history.launches[-1].landed.trouble or "no rank could do any work"
+        return finding("launch-failed", f"The launch failed again and again: {cause}.")
+    return launch

@@ -1,0 +1,34 @@
+"""A soak's steps. There are too many to plan, so each is a function of its number, for ranks and head alike."""
+
+import hashlib
+from collections.abc import Sequence
+
+from mndiag_workloads.messages import Soak
+from mndiag_workloads.testcases import BY_NAME, Copy
+
+
+def shuffled(gpus: Sequence[str], *keys: int) -> list[str]:
+    """Not by `random`, whose shuffle may differ between the hosts' Pythons."""
+    return sorted(gpus, key=lambda gpu: hashlib.blake2b(f"{keys} {gpu}".encode(), digest_size=8).digest())
+
+
+def pair_up(gpus: Sequence[str]) -> list[tuple[str, str]]:
+    """Executor and peer: neighbours both ways, and of an odd number the last three in a ring."""
+    if len(gpus) < 2:
+        return []
+    paired = len(gpus) - 3 * (len(gpus) % 2)
+    ring = gpus[paired:]
+    pairs = [(gpus[place], gpus[place ^ 1]) for place in range(paired)]
+    return pairs + [(gpu, ring[(place + 1) % 3]) for place, gpu in enumerate(ring)]
+
+
+def soak_step(soak: Soak, number: int) -> list[Copy]:
+    """The copies' IDs run on from step to step, and mean nothing outside this launch."""
+    gpus = soak.gpus if soak.trial and number == 0 else shuffled(soak.gpus, soak.seed, number)
+    testcase, first = BY_NAME[soak.testcases[number % len(soak.testcases)]], number * len(gpus)
+    return [testcase.copy(copy_id, *pair, step=first) for copy_id, pair in enumerate(pair_up(gpus), first)]
+
+
+def soak_copy(soak: Soak, copy_id: int) -> Copy:
+    number, place = divmod(copy_id, len(soak.gpus))
+    return soak_step(soak, number)[place]
