@@ -2,33 +2,42 @@
 
 import statistics
 import string
+import textwrap
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from mndiag.findings import counted
 from mndiag.inventory.grouping import grouped
+from mndiag.reports.heatmap import direction_of, figures_of, shortened, totals_title, unit_of
 from mndiag.request.names import host_of
-from mndiag.result.records import Result, Transfer
+from mndiag.result.records import Result, Total, Transfer
 from mndiag.result.speed import DEFAULT_DEVIATION_PERCENT
-from mndiag_workloads.testcases import LATENCY, TESTCASES, Testcase
+from mndiag_workloads.testcases import BY_NAME, Testcase
 
 WIDTH = 80
 _MOST_GPUS_UNFOLDED = 16
 _MOST_HOSTS_IN_GRID = 18
+_MOST_HOSTS_LISTED = 8
+_LONGEST_NAME = 32
 
 
-def _figures(transfers: list[Transfer]) -> list[float]:
-    return [figure for each in transfers if (figure := each.gb_per_s or each.latency_ns)]
+def _slow_below(result: Result, testcase: Testcase) -> dict[str, float]:
+    """For each host, since each rack has a healthy rate of its own."""
+    healthy = {host_of(gpu.id): result.healthy_gb_per_s for gpu in result.gpus}
+    healthy |= {host: domain.healthy_gb_per_s for domain in result.domains for host in domain.hosts}
+    share = 1 - DEFAULT_DEVIATION_PERCENT / 100
+    return {host: rates.get(testcase.name, 0) * share for host, rates in healthy.items()}
 
 
 def _cell(transfers: list[Transfer], slow_below: float, roomy: bool) -> str:
     """The worst of them."""
-    figures, failed = _figures(transfers), [each for each in transfers if each.status == "Fail"]
+    figures, failed = figures_of(transfers), [each for each in transfers if each.status == "Fail"]
     if any(each.gb_per_s is None for each in failed):
         return "FAIL " if roomy else "X "
     if not figures:
         found = {each.status for each in transfers}
         return "? " if "Not Run" in found else "ok " if "Pass" in found else "- "
-    if transfers[0].testcase == LATENCY.name:
+    if BY_NAME[transfers[0].testcase].engine == "latency":
         return f"{max(figures):.0f} "
     return f"{min(figures):.{int(roomy)}f}{'!' if failed else '*' if min(figures) < slow_below else ' '}"
 
@@ -42,13 +51,14 @@ def _spread(figures: list[float], noun: str, unit: str) -> list[str]:
 
 def _grid(names: list[str], cells: dict[tuple[str, str], str]) -> Iterator[str]:
     """Columns bear the hosts' own numbers, or else are numbered as the rows are, and wrap to fit the screen."""
-    heads, labels = [name[len(name.rstrip(string.digits)) :][-3:] for name in names], names
+    heads = [name[len(name.rstrip(string.digits)) :][-3:] for name in names]
+    labels = shortened(names, _LONGEST_NAME)
     if "/" in names[0] or "" in heads or len(set(heads)) < len(names):
         heads = [str(number) for number in range(len(names))]
-        labels = [f"{head:>{len(heads[-1])}} {name}" for head, name in zip(heads, names, strict=True)]
+        labels = [f"{head:>{len(heads[-1])}} {label}" for head, label in zip(heads, labels, strict=True)]
     margin = max(map(len, labels))
     width = max(max(map(len, cells.values())), 3) + (len(names) <= 8)
-    per_block = max((WIDTH - margin - 1) // width, 4)
+    per_block = max((WIDTH - margin - 1) // width, 1)
     for start in range(0, len(names), per_block):
         columns = list(zip(heads, names, strict=True))[start : start + per_block]
         yield " " * (margin + 1) + "".join(f"{head} ".rjust(width) for head, _ in columns)
@@ -56,35 +66,77 @@ def _grid(names: list[str], cells: dict[tuple[str, str], str]) -> Iterator[str]:
             yield f"{label:<{margin}} " + "".join(cells.get((row, column), ". ").rjust(width) for _, column in columns)
 
 
+def _worst_hosts(testcase: Testcase, transfers: list[Transfer], slow_below: dict[str, float]) -> Iterator[str]:
+    """One bad GPU spoils a few transfers of every host, so hosts rank by how many of theirs are spoilt."""
+    by_gpu: dict[str, list[Transfer]] = defaultdict(list)
+    for each in transfers:
+        by_gpu[each.source].append(each)
+        by_gpu[each.destination].append(each)
+    sign, rows = -1 if testcase.engine == "latency" else 1, []
+    for host, gpus in grouped(by_gpu, host_of).items():
+        # A transfer within the host is listed under both of its GPUs.
+        own = [each for gpu in gpus for each in by_gpu[gpu] if each.source == gpu or each.source not in gpus]
+        statuses, figures = Counter(each.status for each in own), figures_of(own)
+        slow = sum(each.gb_per_s < slow_below[host] for each in own if each.gb_per_s and each.status == "Pass")
+        counts = [len(own), statuses["Fail"], statuses["Not Run"], slow if slow_below[host] else "-"]
+        worst = sign * min((sign * figure for figure in figures), default=0)
+        median = statistics.median(figures or [0])
+        cells = [*map(str, counts), *(f"{figure:.1f}" if figures else "-" for figure in (worst, median))]
+        spoilt = 2 * statuses["Fail"] + statuses["Not Run"] + slow
+        rows.append((-spoilt, sign * statistics.fmean(figures or [0]), host, cells))
+    shown = sorted(rows)[:_MOST_HOSTS_LISTED]
+    labels = dict(zip((row[2] for row in rows), shortened([row[2] for row in rows], _LONGEST_NAME), strict=True))
+    margin = max(len(labels[host]) for _, _, host, _ in shown)
+    yield f"{unit_of(testcase)}; the {len(shown)} worst of {len(rows)} hosts, by the copies to and from each"
+    heads = ["copies", "failed", "not run", "slow", "worst", "median"]
+    for label, cells in [("", heads), *((labels[host], cells) for _, _, host, cells in shown)]:
+        yield label.ljust(margin) + "".join(cell.rjust(8) for cell in cells)
+
+
 def _matrix(result: Result, testcase: Testcase, transfers: list[Transfer]) -> Iterator[str]:
-    paired = {gpu for each in transfers for gpu in (each.source, each.destination)}
+    paired = {each.source for each in transfers} | {each.destination for each in transfers}
     gpus = [gpu.id for gpu in result.gpus if gpu.id in paired]
     folded = len(gpus) > _MOST_GPUS_UNFOLDED
-    name_of = host_of if folded else str
-    names = list(dict.fromkeys(map(name_of, gpus)))
-    cells = grouped(transfers, lambda each: (name_of(each.executor), name_of(each.peer)))
-    writes, unit = testcase.direction == "write", "ns" if testcase == LATENCY else "GB/s"
-    direction = "row writes to column (row -> column)" if writes else "row reads from column (column -> row)"
-    yield f"{unit}; {direction}{'; the worst between two hosts' * folded}"
-    slow_below = result.healthy_gb_per_s.get(testcase.name, 0) * (1 - DEFAULT_DEVIATION_PERCENT / 100)
-    if len(names) <= _MOST_HOSTS_IN_GRID:
-        yield from _grid(names, {key: _cell(each, slow_below, len(names) <= 8) for key, each in cells.items()})
-    yield from _spread(_figures(transfers), "cell", unit)
+    name_of = {gpu: host_of(gpu) if folded else gpu for gpu in gpus}
+    names, slow_below = list(dict.fromkeys(name_of.values())), _slow_below(result, testcase)
+    if len(names) > _MOST_HOSTS_IN_GRID:
+        yield from _worst_hosts(testcase, transfers, slow_below)
+    else:
+        yield f"{unit_of(testcase)}; {direction_of(testcase)}{'; the worst between two hosts' * folded}"
+        cells = grouped(transfers, lambda each: (name_of[each.executor], name_of[each.peer]))
+        roomy = len(names) <= 8
+        yield from _grid(names, {key: _cell(each, slow_below[host_of(key[0])], roomy) for key, each in cells.items()})
+    yield from _spread(figures_of(transfers), "cell", unit_of(testcase))
+
+
+def _totals(testcase: Testcase, totals: list[Total]) -> Iterator[str]:
+    by_host = grouped(totals, lambda total: host_of(total.where[0]))
+    labels = dict(zip(by_host, shortened(list(by_host), _LONGEST_NAME), strict=True))
+    hosts, lead = list(by_host), f"GB/s in all, {totals_title(testcase)}"
+    if len(hosts) > _MOST_HOSTS_IN_GRID:
+        hosts = sorted(hosts, key=lambda host: min(total.gb_per_s for total in by_host[host]))[
+            : _MOST_HOSTS_LISTED // 2
+        ]
+        lead += f", on the {len(hosts)} worst of {len(by_host)} hosts"
+    yield f"{lead}:"
+    for host in hosts:
+        cells = [f"  {total.where[0][len(host) :]} {total.gb_per_s:.1f}" for total in by_host[host]]
+        per_line = max((WIDTH - len(labels[host])) // max(map(len, cells)), 1)
+        for start in range(0, len(cells), per_line):
+            yield (" " * len(labels[host]) if start else labels[host]) + "".join(cells[start : start + per_line])
 
 
 def _testcase(result: Result, testcase: Testcase, transfers: list[Transfer]) -> Iterator[str]:
     yield f"{testcase.name}{' (SIMULATED)' * result.simulated}"
     totals = [total for total in result.totals if total.testcase == testcase.name]
-    if all(each.status == "Skip" for each in transfers):
-        yield f"Waived: {transfers[0].reason}."
+    statuses = {each.status for each in transfers}
+    if statuses == {"Skip"}:
+        yield from textwrap.wrap(f"Waived: {transfers[0].reason}.", WIDTH)
         return
-    if testcase.shape in ("pair", "bidirectional", "bisect") or any(each.status != "Pass" for each in transfers):
+    if testcase.shape in ("pair", "bidirectional", "bisect") or statuses != {"Pass"} or not totals:
         yield from _matrix(result, testcase, transfers)
     if testcase.shape in ("fan", "broadcast") and totals:
-        inward = (testcase.shape, testcase.direction) == ("fan", "write")
-        yield f"GB/s in all, {'into' if inward else 'out of'} each GPU:"
-        for host, own in grouped(totals, lambda total: host_of(total.where[0])).items():
-            yield f"{host}  " + "  ".join(f"{total.where[0][len(host) :]} {total.gb_per_s:.1f}" for total in own)
+        yield from _totals(testcase, totals)
     if len(totals) == 1:
         yield f"Total: {totals[0].gb_per_s:.1f} GB/s"
     else:
@@ -92,6 +144,6 @@ def _testcase(result: Result, testcase: Testcase, transfers: list[Transfer]) -> 
 
 
 def render_matrices(result: Result) -> list[str]:
-    by_testcase = grouped(result.transfers, lambda each: TESTCASES[each.testcase])
-    lines = [line.rstrip() for each in by_testcase.items() for line in ("", *_testcase(result, *each))]
+    by_name = grouped(result.transfers, lambda each: each.testcase)
+    lines = [line.rstrip() for name, own in by_name.items() for line in ("", *_testcase(result, BY_NAME[name], own))]
     return [*lines, "(* slow  ! beyond a limit  FAIL or X failed  ? not run  - waived  . not planned)"] if lines else []
