@@ -1,0 +1,197 @@
+"""The HTML report: one file that needs no network, and loads nothing."""
+
+import base64
+import hashlib
+import statistics
+from collections import defaultdict
+from collections.abc import Iterator
+from importlib import resources
+from typing import NamedTuple
+
+import jinja2
+from markupsafe import Markup
+
+from mndiag.findings import Finding, counted
+from mndiag.inventory.grouping import grouped
+from mndiag.inventory.skus import sku_name
+from mndiag.reports import dcgmi, heatmap, plots
+from mndiag.reports.html_heatmap import Frame, Picture, frame_of, picture_of
+from mndiag.reports.inventory import render_hosts
+from mndiag.reports.text import _title, printable
+from mndiag.request.names import fold, host_of
+from mndiag.result.records import BaselineResult, Culprit, DomainResult, Result, Total, Transfer
+from mndiag_workloads.testcases import BY_NAME, short_name
+
+# The other racks of a hall are folded by host, which keeps the file to a few MB.
+_MOST_RACKS_UNFOLDED = 4
+
+
+class Change(NamedTuple):
+    name: str
+    before_gb_per_s: float
+    now_gb_per_s: float
+
+    @property
+    def percent(self) -> float:
+        return (self.now_gb_per_s / self.before_gb_per_s - 1) * 100
+
+
+class Comparison(NamedTuple):
+    healthy: Change
+    compared: int
+    # The GPUs that changed by more than noise, the worst first.
+    moved: list[Change]
+
+
+class Rack(NamedTuple):
+    # None in a run of one domain.
+    domain: DomainResult | None
+    prominent: bool
+    frame: Frame | None
+    pictures: list[Picture]
+    soak: plots.Plots | None
+    comparisons: list[Comparison]
+
+
+def _blamed(culprits: tuple[Culprit, ...], gpus: list[str]) -> list[str]:
+    """Those of the soak come first, since few can be plotted. A fabric or partition singles out no GPU."""
+    by_place = grouped(gpus, host_of) | {gpu: [gpu] for gpu in gpus}
+    soak_first = sorted(culprits, key=lambda each: each.began_s is None)
+    places = (place for each in soak_first if each.kind not in ("fabric", "partition") for place in each.where)
+    return list(dict.fromkeys(gpu for place in places for gpu in by_place.get(place, ())))
+
+
+def _comparison(baseline: BaselineResult, name: str, healthy: float, transfers: list[Transfer]) -> Comparison:
+    rates: dict[str, list[float]] = defaultdict(list)
+    for each in transfers:
+        if each.gb_per_s:
+            rates[each.source].append(each.gb_per_s)
+            rates[each.destination].append(each.gb_per_s)
+    before = baseline.gpu_gb_per_s.get(name, {})
+    changes = [Change(gpu, before[gpu], statistics.median(own)) for gpu, own in rates.items() if before.get(gpu)]
+    moved = sorted(
+        (each for each in changes if abs(each.percent) > heatmap.SHADES["low"]), key=lambda each: each.percent
+    )
+    return Comparison(Change(name, baseline.healthy_gb_per_s[name], healthy), len(changes), moved)
+
+
+def _rack(
+    result: Result,
+    domain: DomainResult | None,
+    gpus: list[str],
+    transfers: list[Transfer],
+    totals: list[Total],
+    prominent: bool,
+) -> Rack:
+    healthy, soak = (domain or result).healthy_gb_per_s, (domain or result).soak
+    blamed, hosts = _blamed(result.culprits, gpus), set(map(host_of, gpus))
+    by_name, totals_by_name = (
+        grouped(transfers, lambda each: each.testcase),
+        grouped(totals, lambda each: each.testcase),
+    )
+    frame = frame_of(gpus, blamed, fold=not prominent) if transfers else None
+    pictures = [
+        picture_of(BY_NAME[name], own, totals_by_name.get(name, []), healthy.get(name), frame)
+        for name, own in by_name.items()
+        if frame
+    ]
+    began_s = {
+        number: each.began_s
+        for number, each in enumerate(result.culprits, 1)
+        if each.began_s is not None and (domain is None or not hosts.isdisjoint(map(host_of, each.where)))
+    }
+    comparisons = [
+        _comparison(result.baseline, name, rate, by_name.get(name, []))
+        for name, rate in healthy.items()
+        if result.baseline and result.baseline.healthy_gb_per_s.get(name)
+    ]
+    plotted = plots.plots_of(soak, blamed, began_s) if soak else None
+    return Rack(domain, prominent, frame, pictures, plotted, comparisons)
+
+
+def _racks(result: Result) -> Iterator[Rack]:
+    gpus = [gpu.id for gpu in result.gpus]
+    if not result.domains:
+        yield _rack(result, None, gpus, list(result.transfers), list(result.totals), prominent=True)
+        return
+    of_host = {host: number for number, domain in enumerate(result.domains) for host in domain.hosts}
+    of_gpu = {gpu: of_host.get(host_of(gpu)) for gpu in gpus}
+    members, transfers = grouped(gpus, of_gpu.get), grouped(result.transfers, lambda each: of_gpu[each.executor])
+    # A total that names no GPU cannot be traced to its rack.
+    totals = grouped((each for each in result.totals if each.where), lambda each: of_gpu[each.where[0]])
+    suspected = {of_host.get(host_of(place)) for each in result.culprits for place in each.where}
+    troubled = [number for number, each in enumerate(result.domains) if each.status != "Pass" or number in suspected]
+    troubled.sort(key=lambda number: number not in suspected)
+    for number, domain in enumerate(result.domains):
+        prominent = len(result.domains) <= _MOST_RACKS_UNFOLDED or number in troubled[:_MOST_RACKS_UNFOLDED]
+        own = members.get(number, []), transfers.get(number, []), totals.get(number, [])
+        yield _rack(result, domain, *own, prominent)
+
+
+def _headline(result: Result) -> tuple[str, str]:
+    """The words, and their look. What moved no data must not read as a pass."""
+    if result.status == "Error":
+        return "Error: no verdict", "Error"
+    if result.status == "Fail":
+        return "Fail", "Fail"
+    if dcgmi.is_inventory(result) and result.hosts:
+        return "Inventory: no data was moved", "Skip"
+    if result.status == "Skip":
+        dry_run = result.request and not result.complete
+        return "Dry run: no host was contacted" if dry_run else "Skip: nothing was tested", "Skip"
+    warnings = sum(each.severity == "warning" for each in result.findings)
+    return (f"Pass, with {counted(warnings, 'warning')}", "warning") if warnings else ("Pass", "Pass")
+
+
+def _other_findings(result: Result) -> dict[str, list[Finding]]:
+    told = {culprit.finding for culprit in result.culprits}
+    return grouped((each for each in result.findings if each not in told), lambda each: each.code)
+
+
+def _settings(result: Result) -> dict[str, str]:
+    request = dict(result.request or {})
+    request |= request.pop("parameters", {})
+    if "hosts" in request:
+        request["hosts"] = [fold(request["hosts"])]
+    return {
+        key: ", ".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+        for key, value in request.items()
+        if value or (value == 0 and key in ("seed", "size_mib", "target_pairs"))
+    }
+
+
+def _inline(name: str) -> tuple[Markup, str]:
+    """A file's text, and the hash by which the page's policy allows it and nothing else."""
+    text = resources.files("mndiag.reports").joinpath("templates", name).read_text(encoding="utf-8")
+    return Markup(text), f"sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}"
+
+
+def _visible(value: object) -> object:
+    """Escaping stops markup, but not control codes or a change of writing direction."""
+    return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+def render(result: Result) -> bytes:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("mndiag.reports"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=_visible,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    environment.filters |= {"counted": counted, "fold": fold, "short_name": short_name, "sku_name": sku_name}
+    environment.filters |= {"culprit_title": _title, "shortened": heatmap.shortened, "figure": "{:,.1f}".format}
+    environment.globals |= {"result": result, "heatmap": heatmap, "plots": plots}
+    page = environment.get_template("report.html").render(
+        headline=_headline(result),
+        findings=_other_findings(result),
+        racks=list(_racks(result)),
+        alike_hosts=render_hosts(result),
+        hosts=dcgmi.hosts_with_gpus(result),
+        settings=_settings(result),
+        style=_inline("report.css"),
+        script=_inline("hover.js"),
+    )
+    return page.encode()
