@@ -7,13 +7,14 @@ import statistics
 from msgspec.structs import replace
 
 from mndiag import __version__
-from mndiag.findings import Finding
+from mndiag.findings import Finding, halts
 from mndiag.inventory.preflight import preflight
 from mndiag.journal.entries import FORMAT, Ended, Landed, Launched, Noted, Opened, Planned, Surveyed
 from mndiag.journal.history import History
 from mndiag.plan.pairs import plan_copies, reference_copies
 from mndiag.plan.schedule import Launch
-from mndiag.request.parameters import parse_parameters
+from mndiag.request.parameters import acceptance_parameters, parse_parameters
+from mndiag.request.policy import Policy
 from mndiag.request.records import Request, Schedule
 from mndiag.result.moves import next_move
 from mndiag_workloads.host_report import HostReport, Mpi
@@ -38,6 +39,11 @@ def make_soak_request(hosts: int, seconds: int, seed: int, **options: object) ->
     return replace(make_request(hosts, seed=seed, **options), parameters=parameters)  # type: ignore[arg-type]
 
 
+def make_acceptance_request(hosts: int, policy: Policy, **options: object) -> Request:
+    request = make_request(hosts, schedule="rounds", policy=policy, **options)
+    return replace(request, parameters=acceptance_parameters([], soak_s=3)[0])
+
+
 class _Table:
     def __init__(self, scenario: Scenario, request: Request) -> None:
         self.history = History(Opened(FORMAT, __version__, "", request))
@@ -46,9 +52,10 @@ class _Table:
         self._first_strike = True
         self.used: set[str] = set()
 
-    def survey(self, used: set[str]) -> None:
+    def survey(self, short_of: str = "") -> None:
         for tray, host in enumerate(self._request.hosts):
-            driver = probe.read_driver(self._scenario, host, tray, used.__contains__)
+            driver = probe.read_driver(self._scenario, host, tray, self.used.__contains__)
+            driver = replace(driver, gpus=tuple(gpu for gpu in driver.gpus if f"{host}/{gpu.index}" != short_of))
             self.history.add(Surveyed(host, HostReport(driver, Mpi("5.0.0", "mpirun"))))
 
     def _rate(self, copy: Copy, launch: int, loaded_s: float | None = None) -> float:
@@ -77,7 +84,7 @@ class _Table:
                 return
 
     def fly(self, launch: Launch) -> None:
-        """As the ranks would, but one copy after another. For the one-way pair testcases and the soak only."""
+        """As the ranks would, but one copy after another. The rates of shared steps mean nothing."""
         add, number = self.history.add, len(self.history.launches) + 1
         copies = launch.copies
         add(Launched(launch.alone, launch.soak))
@@ -111,18 +118,26 @@ class _Table:
         add(Landed(started=True))
 
 
-def play(scenario: Scenario, request: Request) -> History:
+def survey(scenario: Scenario, request: Request) -> History:
+    table = _Table(scenario, request)
+    table.survey()
+    return table.history
+
+
+def play(scenario: Scenario, request: Request, short_of: str = "") -> History:
+    """`short_of` is a GPU that its host does not show at all."""
     table = _Table(scenario, request)
     history = table.history
-    table.survey(set())
+    table.survey(short_of)
     for found in preflight(history.inventory()):
         history.add(Noted(found))
-    history.add(Planned(plan_copies(history.inventory())))
-    history.add(Planned(reference_copies(history.inventory(), history.planned)))
-    while (move := next_move(history, math.inf)) is not None:
+    if ready := not halts(history.findings):
+        history.add(Planned(plan_copies(history.inventory())))
+        history.add(Planned(reference_copies(history.inventory(), history.planned)))
+    while ready and (move := next_move(history, math.inf)) is not None:
         if isinstance(move, Finding):
             raise RuntimeError("the planner makes no progress")
         (history.add if isinstance(move, Planned) else table.fly)(move)
-    table.survey(table.used)
+    table.survey(short_of)
     history.add(Ended(0))
     return history

@@ -65,6 +65,7 @@ KINDS = {
     "bad-parameter-syntax": _error(Exit.BAD_SYNTAX, "Write parameters as in -p 'mnnvbandwidth.bufferSize=64'."),
     "bad-parameter": _error(Exit.BAD_PARAMETER, "Correct the value and run again."),
     "bad-scenario": _error(Exit.BAD_PARAMETER, "Correct the scenario; docs/simulation.md has its format."),
+    "bad-policy": _error(Exit.BAD_PARAMETER, "Correct the policy; docs/accepting.md has its format."),
     "bad-run-folder": _error(Exit.BAD_PARAMETER, "Name a folder that holds a journal.jsonl."),
     "run-not-offered": _error(Exit.NOT_SUPPORTED, "--list-testcases, with --run bandwidth or nvloom, shows what is."),
     "ignored": _note(),
@@ -105,7 +106,11 @@ KINDS = {
         Exit.NOT_READY,
         "As root, create /dev/nvidia-caps-imex-channels/channel0 and let this user open it. It vanishes at a reboot.",
     ),
-    "several-domains": _error(Exit.NOT_READY, "Test the hosts of one NVLink domain at a time."),
+    "several-domains": _error(Exit.NOT_READY, "Test the hosts of one NVLink domain at a time, or add --per-domain."),
+    "lone-host": _error(
+        Exit.NOT_READY, "Check its NVLink partition and fabric registration, or name its rack's other hosts."
+    ),
+    "too-large": _error(Exit.BAD_PARAMETER, "Divide the work: --per-domain, fewer testcases, or a sample of pairs."),
     "no-multi-node-nvlink": _error(Exit.NOT_READY, "Test each of these hosts in a run of its own."),
     "fabric-not-up": _error(
         Exit.NOT_READY, "Check the fabric manager and the switch trays; `nvidia-smi -q` has the state."
@@ -174,6 +179,10 @@ KINDS = {
         Exit.FAIL, "If nvidia-smi shows a healthy GPU, this may be a bug in mndiag: please report it."
     ),
     "slow-together": _note("Pairs may share a path, as in a domain of several racks. --schedule sequential avoids it."),
+    "slow-rack": _warning("Compare its switch trays, firmware, clocks and links with the other racks'."),
+    "wrong-version": _error(Exit.FAIL, "Install the version that the policy names."),
+    "count-unstated": _warning("State the count with --expect-gpus, or as expect_gpus in a policy."),
+    "no-floor": _warning("State one with --min-bandwidth, or as min_gb_per_s in a policy."),
     "gpu-replaced": _note(),
     "gpu-gone": _warning("Check that the GPU was meant to be left out."),
     "untested": _warning("Test them with --retest, or with --gpuPairs all."),
@@ -217,6 +226,12 @@ def suggestion(value: str, accepted: Iterable[str]) -> str:
     nearest = [name for name in names if value and name.endswith(value.lower())]
     nearest = nearest or difflib.get_close_matches(value.lower(), names, n=1)
     return f" Did you mean {names[nearest[0]]}?" if nearest else ""
+
+
+def check_keys(table: Iterable[str], accepted: tuple[str, ...]) -> None:
+    for key in table:
+        if key not in accepted:
+            raise ValueError(f"Unknown key {quoted(key)}.{suggestion(key, accepted)} Accepted: {', '.join(accepted)}")
 
 
 def counted(number: int, noun: str) -> str:

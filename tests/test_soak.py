@@ -134,6 +134,7 @@ def test_it_is_shown_live_and_an_interrupt_keeps_what_it_has(start):
     shown = bytearray()
     wait_for(lambda: shown.extend(os.read(screen, 4096)) or b"GB/s, hottest" in shown, "the live line")
     assert b"/600 s, slowest node0" in shown
+    wait_for(lambda: len({each["gpu"] for each in run.journal("Soaked")}) == 8, "a window from each GPU")
     run.process.send_signal(signal.SIGINT)
     run.finish()
     assert (run.status, run.result["status"], len(run.result["soak"]["gpus"])) == (253, "Error", 8)

@@ -2,44 +2,40 @@
 
 import os
 import sys
-import time
-import traceback
 from argparse import Namespace
 from collections.abc import Callable
-from datetime import UTC, datetime
 
 import msgspec
 
-from mndiag import __version__
 from mndiag.cli.arguments import Style
 from mndiag.cli.output import show
-from mndiag.cli.validation import Validated, named_hosts, validate
+from mndiag.cli.validation import Validated, named_hosts, slurm_hosts, validate
 from mndiag.execution.signals import Signals
-from mndiag.findings import Refusal, finding, quoted
-from mndiag.journal.entries import FORMAT, Ended, Entry, Noted, Opened
-from mndiag.journal.folder import RESULT, RunFolder, read_history
-from mndiag.journal.history import History
-from mndiag.reports.json_report import render_json
+from mndiag.findings import Refusal, quoted
+from mndiag.journal.folder import RunFolder
 from mndiag.reports.text import as_text, printable, render_finding, render_request, render_text
 from mndiag.request.parameters import NVLOOM, choose_run
-from mndiag.result.judge import judge, without_run
+from mndiag.result.judge import without_run
 from mndiag_workloads.messages import Simulation
 from mndiag_workloads.testcases import SUITES, TESTCASES
 
 
-def _contact_hosts(options: Namespace, valid: Validated, history: History, folder: RunFolder, signals: Signals) -> None:
-    from mndiag.execution.progress import Progress
-    from mndiag.execution.run import Access, Run
+def _carry_out(options: Namespace, valid: Validated, style: Style) -> int:
+    from mndiag.cli.conduct import Conduct
+    from mndiag.execution.run import Access
     from mndiag.hosts.reach import Reach
 
-    rehearsal, simulation = valid.rehearsal, None
+    request, rehearsal, simulation = valid.request, valid.rehearsal, None
     if rehearsal is not None:
         scenario = msgspec.json.encode(rehearsal.scenario).decode()
-        simulation = Simulation(scenario, valid.request.hosts, str(valid.log_dir.resolve()))
-    reach = Reach(rehearsal is not None and not rehearsal.over_ssh, options.ssh_config, options.remote_python)
+        simulation = Simulation(scenario, request.hosts, str(valid.log_dir.resolve()))
+    all_local = rehearsal is not None and not rehearsal.over_ssh
+    reach = Reach(all_local, options.ssh_config, options.remote_python, request.via_slurm)
     access = Access(reach, valid.first_host, os.environ.get("DCGM_MNDIAG_MPIRUN_PATH"), simulation, valid.networks)
-    with Progress(rehearsal is not None) as progress:
-        Run(history, folder, access, signals, progress).carry_out()
+    with Signals() as signals:
+        conduct = Conduct(request, RunFolder(valid.log_dir, request.parameters.run), valid.notes)
+        conduct.through(lambda: conduct.contact_hosts(access, signals))
+        return show(conduct.result, conduct.text, style)
 
 
 def _list_testcases(options: Namespace, style: Style) -> int:
@@ -63,42 +59,13 @@ def run(options: Namespace, style: Style) -> int:
     if options.dry_run:
         result = without_run(valid.notes, style.simulated, valid.request)
         return show(result, render_request(result), style)
-    with Signals() as signals:
-        started_at, folder = time.monotonic(), RunFolder(valid.log_dir, valid.request.parameters.run)
-        history = History(Opened(FORMAT, __version__, datetime.now(UTC).isoformat(timespec="seconds"), valid.request))
-        folder.record(history.opened)
-
-        def record(entry: Entry) -> None:
-            history.add(entry)
-            folder.record(entry)
-
-        for note in valid.notes:
-            record(Noted(note))
-        try:
-            if valid.request.reason_to_skip is None:
-                _contact_hosts(options, valid, history, folder, signals)
-        except Exception as error:
-            # Even a bug must not cost the results so far.
-            traceback.print_exc()
-            record(Noted(finding("internal-error", f"{type(error).__name__}: {error}")))
-        record(Ended(round(time.monotonic() - started_at, 2)))
-
-        # The files come first: after a hang-up there may be no screen to write to.
-        run_dir = str(folder.path) if folder.exists else None
-        result = judge(history, run_dir)
-        folder.append(folder.logs["stdout"], render_text(result).encode())
-        if folder.problem is None:
-            folder.replace(RESULT, render_json(result))
-        if folder.problem is not None:
-            record(Noted(folder.problem))
-            result = judge(history, run_dir)
-            folder.replace(RESULT, render_json(result))
-        folder.close()
-        return show(result, render_text(result), style)
+    return _carry_out(options, valid, style)
 
 
 def report(options: Namespace, style: Style) -> int:
-    result = judge(read_history(options.run_dir), options.run_dir)
+    from mndiag.cli.conduct import judge_stored
+
+    result = judge_stored(options.run_dir)
     return show(result, render_text(result), style)
 
 
@@ -106,11 +73,12 @@ def stage(options: Namespace, style: Style) -> int:
     from mndiag.hosts.reach import Reach
     from mndiag.staging.stage import Staging
 
-    if (hosts := named_hosts(options)) is None:
+    named = named_hosts(options)
+    if (hosts := named or slurm_hosts()) is None:
         raise Refusal("usage", "Name the hosts with --hostList or --hostfile.")
     if options.wheelhouse is not None and not os.path.isdir(options.wheelhouse):
         raise Refusal("bad-parameter", f"The wheelhouse {quoted(options.wheelhouse)} is not a folder.")
-    reach = Reach(ssh_config=options.ssh_config, python=options.remote_python)
+    reach = Reach(ssh_config=options.ssh_config, python=options.remote_python, slurm=named is None)
     staging = Staging(
         {host.name: host.user for host in hosts},
         reach,

@@ -1,5 +1,6 @@
 """What --retest and --baseline take from a stored run."""
 
+import os
 from typing import NamedTuple
 
 from mndiag.findings import Refusal, quoted
@@ -7,6 +8,7 @@ from mndiag.journal.evidence import Evidence
 from mndiag.journal.folder import read_history
 from mndiag.journal.history import History, Pair
 from mndiag.plan.recovery import given_up
+from mndiag.request.names import fold, listed
 from mndiag.request.parameters import Parameters
 from mndiag.request.records import Baseline, Request
 from mndiag.result.judge import judge
@@ -35,6 +37,9 @@ def _read(option: str, run_dir: str, simulated: bool) -> History:
 
 def read_retest(run_dir: str, simulated: bool) -> Retest:
     history = _read("--retest", run_dir, simulated)
+    if history.request.per_domain:
+        racks = listed(f"{domain.folder} ({fold(domain.hosts)})" for domain in history.domains) or "it has none"
+        raise Refusal("bad-parameter", f"--retest takes one rack's folder inside {quoted(run_dir)}: {racks}.")
     earlier_gpus = tuple(history.inventory().gpus)
     if not history.planned:
         return Retest(history.request, None, (), earlier_gpus)
@@ -61,6 +66,21 @@ def read_retest(run_dir: str, simulated: bool) -> Retest:
 
 def read_baseline(run_dir: str, simulated: bool, parameters: Parameters) -> Baseline:
     history = _read("--baseline", run_dir, simulated)
+    racks = [_read("--baseline", os.path.join(run_dir, each.folder), simulated) for each in history.domains]
+    parts = [_baseline(run_dir, rack, parameters) for rack in racks if rack.launches]
+    if not parts:
+        return _baseline(run_dir, history, parameters)
+    # Each GPU is held to its own rack's rate. One that is new has only the slowest rack's to go by.
+    names = set.intersection(*(set(part.healthy_gb_per_s) for part in parts))
+    return Baseline(
+        run_dir,
+        {gpu: uuid for part in parts for gpu, uuid in part.uuids.items()},
+        {name: min(part.healthy_gb_per_s[name] for part in parts) for name in names},
+        {name: {gpu: rate for part in parts for gpu, rate in part.gpu_gb_per_s[name].items()} for name in names},
+    )
+
+
+def _baseline(run_dir: str, history: History, parameters: Parameters) -> Baseline:
     if (size_mib := history.request.parameters.size_mib) != parameters.size_mib:
         raise Refusal(
             "bad-parameter",

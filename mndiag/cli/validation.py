@@ -12,12 +12,14 @@ from mndiag.cli.earlier import read_baseline, read_retest
 from mndiag.findings import Finding, Refusal, finding, quoted, suggestion
 from mndiag.request.hostlist import Host, parse_host_list, read_host_file
 from mndiag.request.names import host_of, listed
-from mndiag.request.parameters import NVLOOM, RUN_NAME, Parameters, parse_parameters
-from mndiag.request.records import SMALLEST_JUDGED_MIB, Request
+from mndiag.request.parameters import NVLOOM, RUN_NAME, Parameters, acceptance_parameters, parse_parameters
+from mndiag.request.policy import Policy, read_policy
+from mndiag.request.records import SMALLEST_JUDGED_MIB, Baseline, Request
 from mndiag.request.scenario import Rehearsal, load_scenario
 from mndiag_workloads.testcases import BY_NAME
 
 _UUID_LENGTH = 40
+_DEFAULT_SOAK_S = 60
 
 
 class Validated(NamedTuple):
@@ -118,6 +120,45 @@ def named_hosts(options: Namespace) -> tuple[Host, ...] | None:
     return None if options.hostfile is None else read_host_file(options.hostfile)
 
 
+def slurm_hosts() -> tuple[Host, ...] | None:
+    """Those of the allocation that this process is in, if any."""
+    names = os.environ.get("SLURM_JOB_NODELIST") if "SLURM_JOB_ID" in os.environ else None
+    return parse_host_list(names, "SLURM_JOB_NODELIST") if names else None
+
+
+def _work(options: Namespace, earlier: Request | None) -> tuple[Parameters, list[str], Policy | None]:
+    if options.command != "accept":
+        items = options.parameters + ([] if options.gpuPairs is None else [f"{RUN_NAME}.gpuPairs={options.gpuPairs}"])
+        chosen = parse_parameters(options.run, items, earlier.parameters if earlier else None)
+        return *chosen, earlier.policy if earlier else None
+    policy, soak_s = Policy() if options.policy is None else read_policy(options.policy), _whole("--soak", options.soak)
+    if soak_s is not None and not 0 < soak_s < 2**31:
+        raise Refusal("bad-parameter", f"--soak is {soak_s}; it takes from 1 to {2**31 - 1} seconds.")
+    return *acceptance_parameters(options.parameters, soak_s or policy.soak_s or _DEFAULT_SOAK_S), policy
+
+
+def _limits(
+    options: Namespace, earlier: Request | None, parameters: Parameters, policy: Policy | None
+) -> tuple[float | None, float | None, Baseline | None]:
+    """The floor, the deviation and the baseline. A retest is held to the limits that the earlier run failed."""
+    floor = _number("--min-bandwidth", options.min_bandwidth) or (earlier.min_gb_per_s if earlier else None)
+    deviation = _number("--max-deviation", options.max_deviation, 100)
+    deviation = deviation or next((each.max_deviation_percent for each in (earlier, policy) if each), None)
+    baseline_dir = options.baseline or (earlier.baseline.run_dir if earlier and earlier.baseline else options.baseline)
+    if (floor or deviation or policy or baseline_dir is not None) and parameters.size_mib < SMALLEST_JUDGED_MIB:
+        raise Refusal(
+            "bad-parameter",
+            f"A limit on speed would judge nothing: copies of {parameters.size_mib} MiB are too small to measure it. "
+            f"Use buffers of {SMALLEST_JUDGED_MIB} MiB or more.",
+        )
+    one_way = any(BY_NAME[name].is_judged for name in parameters.testcases)
+    if not one_way and (baseline_dir is not None or ((floor or deviation) and not parameters.soak_s)):
+        message = "A limit on speed would judge nothing: only one-way copies between two GPUs are held to one."
+        raise Refusal("bad-parameter", message)
+    simulated = options.simulate is not None
+    return floor, deviation, None if baseline_dir is None else read_baseline(baseline_dir, simulated, parameters)
+
+
 def _notes(hosts: tuple[Host, ...], ignored_keys: list[str], parameters: Parameters) -> list[Finding]:
     notes = [finding("ignored", f"{key} changes nothing in this run.") for key in ignored_keys]
     if parameters.run == NVLOOM and 0 < parameters.size_mib < SMALLEST_JUDGED_MIB:
@@ -137,46 +178,38 @@ def validate(options: Namespace) -> Validated:
     simulated = options.simulate is not None
     retest = read_retest(options.retest, simulated) if options.retest is not None else None
     earlier = retest.request if retest else None
+    if earlier and options.per_domain:
+        raise Refusal("usage", "--retest is for one rack, and excludes --per-domain.")
     hosts = named_hosts(options)
+    allocation = slurm_hosts() if hosts is None else None
     if hosts is None and earlier:
         hosts = tuple(Host(name, earlier.users.get(name)) for name in earlier.hosts)
-    if hosts is None and not simulated:
+    if hosts is None and allocation is None and not simulated:
         raise Refusal("usage", "Name the hosts with --hostList or --hostfile, or try --simulate healthy.")
-    items = options.parameters + ([] if options.gpuPairs is None else [f"{RUN_NAME}.gpuPairs={options.gpuPairs}"])
-    parameters, ignored_keys = parse_parameters(options.run, items, earlier.parameters if earlier else None)
-    rehearsal = load_scenario(options.simulate, hosts) if simulated else None
-    hosts = rehearsal.hosts if rehearsal else hosts or ()
+    parameters, ignored_keys, policy = _work(options, earlier)
+    rehearsal = load_scenario(options.simulate, hosts, allocation) if simulated else None
+    hosts = rehearsal.hosts if rehearsal else hosts or allocation or ()
     names = tuple(host.name for host in hosts)
     if retest and (
         absent := sorted({host_of(gpu) for pair in (*(retest.pairs or ()), retest.gpus) for gpu in pair} - set(names))
     ):
         raise Refusal("bad-hosts", f"--retest has work left on {listed(absent)}, which this run does not name.")
 
-    floor, deviation = (
-        _number("--min-bandwidth", options.min_bandwidth),
-        _number("--max-deviation", options.max_deviation, 100),
-    )
-    baseline_dir = options.baseline
-    if earlier:
-        # What failed as too slow must be held to the same limits.
-        floor, deviation = floor or earlier.min_gb_per_s, deviation or earlier.max_deviation_percent
-        baseline_dir = baseline_dir or (earlier.baseline.run_dir if earlier.baseline else None)
-    if (floor or deviation or baseline_dir is not None) and parameters.size_mib < SMALLEST_JUDGED_MIB:
-        raise Refusal(
-            "bad-parameter",
-            f"A limit on speed would judge nothing: copies of {parameters.size_mib} MiB are too small to measure it. "
-            f"Use buffers of {SMALLEST_JUDGED_MIB} MiB or more.",
-        )
-    if (baseline_dir is not None or ((floor or deviation) and not parameters.soak_s)) and not any(
-        BY_NAME[name].is_judged for name in parameters.testcases
-    ):
-        message = "A limit on speed would judge nothing: only one-way copies between two GPUs are held to one."
-        raise Refusal("bad-parameter", message)
+    floor, deviation, baseline = _limits(options, earlier, parameters, policy)
     seed, expect_gpus = _whole("--seed", options.seed), _whole("--expect-gpus", options.expect_gpus)
+    if expect_gpus is None:
+        expect_gpus = next((each.expect_gpus for each in (earlier, policy) if each), None)
+    notes = _notes(hosts, ignored_keys, parameters)
+    if policy is not None and expect_gpus is None:
+        notes.append(
+            finding(
+                "count-unstated", "No GPU count is stated, so a host that is missing from the list would go unseen."
+            )
+        )
     request = Request(
         hosts=names,
         parameters=parameters,
-        schedule=options.schedule or ("sequential" if parameters.all_pairs else "rounds"),
+        schedule=options.schedule or ("sequential" if parameters.all_pairs and policy is None else "rounds"),
         seed=seed if seed is not None else earlier.seed if earlier else secrets.randbits(32),
         simulate=options.simulate,
         simulated_transfer_s=rehearsal.scenario.seconds_per_transfer if rehearsal else 0.0,
@@ -190,16 +223,19 @@ def validate(options: Namespace) -> Validated:
         failed_testcases=retest.failed_testcases if retest else (),
         min_gb_per_s=floor,
         max_deviation_percent=deviation,
-        baseline=None if baseline_dir is None else read_baseline(baseline_dir, simulated, parameters),
+        baseline=baseline,
         users={host.name: host.user for host in hosts if host.user},
         reach_options=_reach_options(options),
-        expect_gpus=earlier.expect_gpus if earlier and expect_gpus is None else expect_gpus,
+        expect_gpus=expect_gpus,
         inventory_only=options.command == "inventory",
+        per_domain=options.per_domain,
+        via_slurm=(rehearsal is None or rehearsal.over_ssh) and set(hosts) <= set(allocation or ()),
+        policy=policy,
     )
     log_dir = Path(os.environ.get("DCGM_HOME_DIR", "logs") if options.log_dir is None else options.log_dir)
     return Validated(
         request,
-        _notes(hosts, ignored_keys, parameters),
+        notes,
         rehearsal,
         _first_host(options.hostEngineAddress, names),
         log_dir,

@@ -9,7 +9,7 @@ from mndiag.findings import Finding, finding, halts
 from mndiag.hosts.fleet import Fleet
 from mndiag.hosts.session import Closed
 from mndiag.journal.entries import Entry, Noted
-from mndiag.journal.folder import RunFolder
+from mndiag.journal.folder import RunFolder, record
 from mndiag.journal.history import History
 from mndiag_workloads.messages import Report
 
@@ -29,8 +29,7 @@ class Bridge:
         self._logged_bytes = 0
 
     def record(self, entry: Entry) -> None:
-        self.history.add(entry)
-        self.folder.record(entry)
+        record(self.history, self.folder, entry)
 
     def note(self, found: Finding) -> None:
         self.record(Noted(found))

@@ -100,7 +100,10 @@ class Flight:
         work = self._work
         sockets = self._site.local_sockets
         rack_folder = str(PurePath(sockets[self._site.first_host]).parent) if sockets else None
-        remaining_s, watch = bridge.deadline_at - time.monotonic(), not request.parameters.all_pairs
+        remaining_s, watch = (
+            bridge.deadline_at - time.monotonic(),
+            not request.parameters.all_pairs or request.policy is not None,
+        )
         for host, assignments in self._by_host.items():
             bridge.fleet.send(host, m.Prepare(work, tuple(assignments), remaining_s, watch, rack_folder))
         silent = bridge.gather(self._by_host, lambda _, report: isinstance(report, m.Prepared), _ANSWER_LIMIT_S, 0)

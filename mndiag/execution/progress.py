@@ -26,6 +26,8 @@ class Progress:
         self._done = 0
         self._failed = 0
         self._first_done_at = 0.0
+        self.is_finished = False
+        self._racks: list[Progress] = []
         self._soak: Soak | None = None
         self._soaked_s = 0.0
         # The latest of each GPU.
@@ -41,6 +43,21 @@ class Progress:
 
     def expect(self, transfers: int) -> None:
         self.total = self._done + transfers
+
+    def branch(self) -> "Progress":
+        """For one of several racks. This one then shows their sum."""
+        self._racks.append(rack := Progress(simulated=False))
+        return rack
+
+    def _describe_racks(self) -> str:
+        racks = list(self._racks)
+        words = [f"{sum(rack.is_finished for rack in racks)} of {len(racks)} racks done"]
+        words.append(f"{sum(rack._done for rack in racks):,} transfers")
+        if failed := sum(rack._failed for rack in racks):
+            words.append(f"{failed:,} failed")
+        if soaking := sum(rack._soak is not None for rack in racks):
+            words.append(f"{soaking} soaking")
+        return ", ".join(words)
 
     def begin_soak(self, soak: Soak | None) -> None:
         self._rates, self._temperatures, self._soaked_s = {}, {}, soak.begins_at_s if soak else 0.0
@@ -69,6 +86,8 @@ class Progress:
         return (self._soaked_s, soak.begins_at_s + soak.seconds) if soak else (self._done, self.total or None)
 
     def describe(self) -> str:
+        if self._racks:
+            return self._prefix + self._describe_racks()
         if soak := self._soak:
             return self._prefix + self._describe_soak(soak)
         words = [self._prefix + self.phase]

@@ -4,6 +4,8 @@ import os
 import socket
 import time
 
+from msgspec.structs import replace
+
 from mndiag.execution.bridge import Bridge
 from mndiag.execution.launch import Flight, Site
 from mndiag.execution.progress import Progress
@@ -16,8 +18,9 @@ from mndiag.inventory.preflight import preflight
 from mndiag.journal.entries import Planned, Surveyed
 from mndiag.journal.folder import RunFolder
 from mndiag.journal.history import History
-from mndiag.plan.pairs import plan_copies, reference_copies
+from mndiag.plan.pairs import plan_copies, plan_size, reference_copies
 from mndiag.request.names import fold, listed
+from mndiag.request.records import MOST_TRANSFERS
 from mndiag.result.moves import next_move
 from mndiag_workloads.host_report import HostReport
 from mndiag_workloads.messages import Begin, Farewell, Report, Simulation, Survey, Welcome
@@ -44,12 +47,19 @@ class Access(Record, frozen=True):
 
 class Run:
     def __init__(
-        self, history: History, folder: RunFolder, access: Access, signals: Signals, progress: Progress
+        self,
+        history: History,
+        folder: RunFolder,
+        access: Access,
+        signals: Signals,
+        progress: Progress,
+        fleet: Fleet | None = None,
     ) -> None:
+        self._signals = signals
         request = self._request = history.request
         self._access = access
         self._progress = progress
-        self._fleet = Fleet(
+        self._fleet = fleet or Fleet(
             request.hosts, lambda host, stack: start_agent(host, request.users.get(host), access.reach, stack)
         )
         self._bridge = Bridge(history, folder, self._fleet, signals)
@@ -59,11 +69,27 @@ class Run:
 
     def carry_out(self) -> None:
         try:
-            self._take_inventory()
+            if self._history.before or self.survey():
+                self._preflight()
             if not self._bridge.halted and not self._request.inventory_only:
                 self._test()
         finally:
-            self._part()
+            self.part()
+            self._progress.is_finished = True
+
+    def hand_over(self, history: History, folder: RunFolder) -> "Run":
+        """A run of some of the surveyed hosts, which keeps their sessions and so their reservations."""
+        hosts, first_host = history.request.hosts, self._access.first_host
+        access = replace(self._access, first_host=first_host if first_host in hosts else hosts[0])
+        heir = Run(history, folder, access, self._signals, self._progress.branch(), self._fleet.hand_over(hosts))
+        for host in hosts:
+            heir._bridge.record(Surveyed(host, self._history.before[host]))
+            heir._sockets[host] = self._sockets.pop(host)
+            if host in self._holders:
+                heir._holders[host] = self._holders.pop(host)
+            if host in self._bridge.closed:
+                heir._bridge.closed[host] = self._bridge.closed.pop(host)
+        return heir
 
     def _take_report(self, host: str, report: Report) -> bool:
         if isinstance(report, Welcome):
@@ -75,8 +101,8 @@ class Run:
             return True
         return False
 
-    def _take_inventory(self) -> None:
-        """Wait for every host, whatever becomes of the others, so that one run lists all problems."""
+    def survey(self) -> bool:
+        """Wait for every host, whatever befalls the others, so that all problems are listed. False if interrupted."""
         bridge, access = self._bridge, self._access
         holder = f"run {bridge.folder.path.name}, started by {describe(os.getpid()).user} on {socket.gethostname()}"
         for host in self._request.hosts:
@@ -87,12 +113,20 @@ class Run:
         greeted_at: dict[str, float] = {}
         while waiting := [host for host in self._fleet.hosts if host not in self._history.before]:
             if bridge.interrupted:
-                return
+                return False
             for host in filter(self._fleet.has_agent, waiting):
                 if time.monotonic() - greeted_at.setdefault(host, time.monotonic()) > _SURVEY_LIMIT_S:
                     bridge.expel(host, "its agent sent no inventory")
-            if event := bridge.receive(1):
-                self._take_report(*event)
+            # A hall's heartbeats are too many to look over all hosts after each.
+            look_again_at = time.monotonic() + 0.25
+            while (
+                (event := bridge.receive(0.25)) and not self._take_report(*event) and time.monotonic() < look_again_at
+            ):
+                pass
+        return True
+
+    def _preflight(self) -> None:
+        bridge = self._bridge
         for host, held_by in self._holders.items():
             bridge.note(finding("host-reserved", f"{host} is reserved by {held_by}.", [host]))
         for found in preflight(self._history.inventory()):
@@ -100,6 +134,10 @@ class Run:
 
     def _test(self) -> None:
         bridge, history = self._bridge, self._history
+        if (size := plan_size(history.inventory())) > MOST_TRANSFERS:
+            message = f"The plan has up to {size:,} transfers, and the limit for one domain is {MOST_TRANSFERS:,}."
+            bridge.note(finding("too-large", message))
+            return
         if not (copies := plan_copies(history.inventory())):
             return
         bridge.record(Planned(copies))
@@ -145,7 +183,7 @@ class Run:
             self._bridge.note(finding("process-stuck", f"{host}: {listed(report.survivors)} survived SIGKILL.", [host]))
         return True
 
-    def _part(self) -> None:
+    def part(self) -> None:
         bridge, lost = self._bridge, dict(self._bridge.closed)
         self._fleet.hang_up()
         bridge.gather(
@@ -153,6 +191,11 @@ class Run:
         )
         for host in self._fleet.hosts:
             self._fleet.drop(host)
+        if self._request.via_slurm and (
+            bridge.interrupted or any(each.code == "interrupted" for each in bridge.closed.values())
+        ):
+            # Slurm ends the agents with the job, and some may go before it has said why.
+            lost = {host: each for host, each in bridge.closed.items() if each.code == "interrupted"}
         for host, closed in lost.items():
             if closed.code == "host-lost" and host not in self._sockets:
                 lost[host] = Closed("ssh-failed", closed.reason)

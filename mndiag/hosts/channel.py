@@ -4,7 +4,7 @@ import contextlib
 import os
 import subprocess
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Protocol
 
 CHUNK_BYTES = 1 << 16
@@ -50,9 +50,9 @@ class Complaints:
 
 
 class ProcessChannel:
-    """A local command: the agent itself, or the system's ssh."""
+    """A local command: the agent itself, the system's ssh, or srun."""
 
-    def __init__(self, command: list[str]) -> None:
+    def __init__(self, command: list[str], environment: Mapping[str, str] = os.environ) -> None:
         pipe = subprocess.PIPE
         try:
             # In a session of its own, so that Ctrl-C reaches only the head, which ends things in order.
@@ -64,7 +64,7 @@ class ProcessChannel:
                 stdout=pipe,
                 stderr=pipe,
                 start_new_session=True,
-                env=os.environ | {"SSH_ASKPASS_REQUIRE": "never"},
+                env={**environment, "SSH_ASKPASS_REQUIRE": "never"},
             )
         except OSError as error:
             raise Unreachable(f"cannot start {command[0]}: {error.strerror}") from error

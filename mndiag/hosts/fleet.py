@@ -1,6 +1,7 @@
 """All of a run's sessions, as one stream of events."""
 
 import queue
+import resource
 import threading
 import time
 from collections.abc import Callable, Iterable
@@ -14,12 +15,25 @@ from mndiag_workloads.messages import SILENCE_LIMIT_S, Order, Report
 _MOST_DIALLING = 32
 _GREETING_LIMIT_S = 60
 _PATROL_S = 0.25
+_FILES_WANTED = 8192
 
 Event = tuple[str, Report | Closed]
 
 
+def _allow_many_files() -> None:
+    """A session takes up to three descriptors, and the usual soft limit is 1,024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= soft < _FILES_WANTED:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (_FILES_WANTED if hard < 0 else min(hard, _FILES_WANTED), hard))
+
+
 class Fleet:
     def __init__(self, hosts: Iterable[str], connect: Callable[[str, ExitStack], Channel]) -> None:
+        _allow_many_files()
+        self._connect = connect
+        # The fleets that have taken hosts over, and the lock under which they do.
+        self._heirs: dict[str, Fleet] = {}
+        self._handing_over = threading.Lock()
         self._events: queue.SimpleQueue[Event] = queue.SimpleQueue()
         self._sessions = {host: Session(partial(connect, host), partial(self._put, host)) for host in hosts}
         self._patrol_at = 0.0
@@ -28,7 +42,18 @@ class Fleet:
             session.start(dialling)
 
     def _put(self, host: str, report: Report | Closed) -> None:
-        self._events.put((host, report))
+        with self._handing_over:
+            self._heirs.get(host, self)._events.put((host, report))
+
+    def hand_over(self, hosts: Iterable[str]) -> "Fleet":
+        """A fleet of these hosts' sessions, with their unread events. This one hears no more of them."""
+        heir = Fleet((), self._connect)
+        with self._handing_over:
+            heir._sessions = {host: self._sessions.pop(host) for host in hosts if host in self._sessions}
+            self._heirs |= dict.fromkeys(heir._sessions, heir)
+            for event in [self._events.get() for _ in range(self._events.qsize())]:
+                self._heirs.get(event[0], self)._events.put(event)
+        return heir
 
     @property
     def hosts(self) -> list[str]:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import mndiag_workloads
 from mndiag.hosts.channel import Channel, ProcessChannel
+from mndiag.hosts.slurm import open_srun
 from mndiag.hosts.ssh_config import SshConfig, names_this_machine
 from mndiag_workloads.wire import Record
 
@@ -24,6 +25,7 @@ class Reach(Record, frozen=True):
     all_local: bool = False
     ssh_config: str | None = None
     python: str | None = None
+    slurm: bool = False
 
 
 def workload_files() -> dict[str, Path]:
@@ -40,6 +42,8 @@ def release() -> str:
 
 def start_shell(host: str, user: str | None, reach: Reach, script: str, until_logged_in: ExitStack) -> Channel:
     """Run a script under `sh`, since the login shell may be any. The caller closes the stack once it has an answer."""
+    if reach.slurm:
+        return open_srun(host, script)
     if not reach.all_local and (shutil.which("ssh") or user or not names_this_machine(host)):
         config = SshConfig(host, user, reach.ssh_config)
         if not config.is_this_login:

@@ -2,6 +2,7 @@
 
 import contextlib
 import queue
+import re
 import shlex
 import threading
 import time
@@ -13,6 +14,7 @@ from mndiag import __version__
 from mndiag.findings import Finding, finding
 from mndiag.hosts.channel import Channel, Unreachable
 from mndiag.hosts.reach import Reach
+from mndiag.hosts.slurm import why_the_job_ended
 from mndiag.hosts.ssh_config import SshConfig
 from mndiag.inventory.grouping import grouped
 from mndiag.request.names import fold
@@ -45,15 +47,23 @@ def lines_of(channel: Channel) -> Iterator[bytes]:
         yield from lines
 
 
+def _last_words(complaints: str) -> str:
+    """Not srun's remark that the command has failed, which says nothing of why."""
+    lines = [line for line in complaints.splitlines() if not re.match(r"srun: error: .*: Exited with exit code", line)]
+    return lines[-1][-300:] if lines else ""
+
+
 def why_nothing_started(status: int | None, complaints: str, code_if_not_ssh: str) -> Closed:
-    last = complaints.splitlines()[-1].rstrip(".")[-300:] if complaints else f"the session ended with status {status}"
+    last = _last_words(complaints).rstrip(".") or f"the session ended with status {status}"
     if "IDENTIFICATION HAS CHANGED" in complaints:
         return Closed("host-key-changed", "its host key is not the one on record")
     if "Host key verification failed" in complaints:
         return Closed(
             "host-key-unknown", "its host key is " + ("revoked" if "REVOKED" in complaints else "not on record")
         )
-    if status in (None, 255):
+    if ended := why_the_job_ended(complaints):
+        return Closed("interrupted", ended)
+    if status in (None, 255) or last.startswith("srun:"):
         return Closed("ssh-failed", last)
     return Closed(code_if_not_ssh, last)
 
@@ -61,10 +71,13 @@ def why_nothing_started(status: int | None, complaints: str, code_if_not_ssh: st
 def session_findings(closed: Mapping[str, Closed], users: Mapping[str, str | None], reach: Reach) -> Iterator[Finding]:
     for ending, hosts in grouped(sorted(closed), closed.__getitem__).items():
         remedy, reason = None, ending.reason
-        if ending.code == "workloads-missing":
+        if ending.code == "ssh-failed" and reach.slurm:
+            remedy = "Make `srun -N1 -n1 -w HOST --overlap true` work in this allocation, or name the hosts to use SSH."
+        elif ending.code == "workloads-missing":
             named = ",".join(f"{users[host]}@{host}" if users.get(host) else host for host in hosts)
             config = ["--ssh-config", reach.ssh_config] if reach.ssh_config else []
             command = shlex.join(["mndiag", "stage", "--hostList", named if "@" in named else fold(hosts), *config])
+            command = "mndiag stage" if reach.slurm else command
             remedy = f"Name their Python with --remote-python, or install the workloads there: {command}"
             reason = f"mndiag's workloads did not start: {reason}"
         elif ending.code == "host-key-changed":
@@ -141,8 +154,10 @@ class Session:
                 self.heard_at = time.monotonic()
                 self._room.acquire()
                 self._deliver(_decode(line))
-            complaints = channel.ending()[1].splitlines()
-            closed = Closed("host-lost", complaints[-1][-300:] if complaints else "its agent or its connection ended")
+            complaints = channel.ending()[1]
+            closed = Closed("host-lost", _last_words(complaints) or "its agent or its connection ended")
+            if ended := why_the_job_ended(complaints):
+                closed = Closed("interrupted", ended)
         except Broken as broken:
             closed = broken.closed
         except Unreachable as error:

@@ -9,6 +9,7 @@ from mndiag.inventory.records import Gpu, Inventory
 from mndiag.inventory.skus import ELIGIBLE, sku_name
 from mndiag.inventory.software import check_software
 from mndiag.request.names import fold, host_of, listed
+from mndiag.request.records import MOST_GPUS
 from mndiag_workloads.testcases import MIB, buffers_per_gpu
 
 # For the context, the kernels and rounding to the allocation granule.
@@ -96,9 +97,13 @@ def _buffers(inventory: Inventory) -> Iterator[Finding]:
         )
 
 
-def _selection(inventory: Inventory) -> Iterator[Finding]:
+def check_selection(inventory: Inventory) -> Iterator[Finding]:
     """What can only be judged once every host has shown its GPUs."""
-    request = inventory.request
+    request, reports = inventory.request, inventory.reports
+    if len(reports) < len(request.hosts) or not all(report.driver.gpus for report in reports.values()):
+        return
+    if len(inventory.gpus) > MOST_GPUS:
+        yield finding("too-large", f"The hosts have {len(inventory.gpus):,} GPUs, and the limit is {MOST_GPUS:,}.")
     for option, names in (("--exclude", request.exclude), ("--focus", request.focus)):
         candidates = list(inventory.gpus.values()) if option == "--exclude" else inventory.included
         for name in names:
@@ -112,9 +117,8 @@ def _selection(inventory: Inventory) -> Iterator[Finding]:
         yield finding("gpu-missing", f"In the run that is being retested, but not there now: {listed(gone)}.", gone)
     found = sum(gpu.report.lost is None for gpu in inventory.gpus.values())
     if request.expect_gpus not in (None, found):
-        yield finding(
-            "gpu-count", f"{counted(found, 'working GPU')} found, but --expect-gpus is {request.expect_gpus}."
-        )
+        stated = "the count expected" if request.policy else "--expect-gpus"
+        yield finding("gpu-count", f"{counted(found, 'working GPU')} found, but {stated} is {request.expect_gpus}.")
     # A GPU off the bus is a Fail, not grounds for a refusal, so it counts here.
     target, total = request.parameters.target_pairs or 0, len(inventory.included)
     if request.parameters.all_pairs and total < 2:
@@ -125,8 +129,5 @@ def _selection(inventory: Inventory) -> Iterator[Finding]:
 
 
 def preflight(inventory: Inventory) -> list[Finding]:
-    checks = [check_software, _skus, _gpus, check_fabric, _settings, _buffers]
-    reports = inventory.reports
-    if len(reports) == len(inventory.request.hosts) and all(report.driver.gpus for report in reports.values()):
-        checks.append(_selection)
+    checks = [check_software, _skus, _gpus, check_fabric, _settings, _buffers, check_selection]
     return [each for check in checks for each in check(inventory)]

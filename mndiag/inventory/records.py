@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from functools import cached_property
 
+from mndiag.inventory.allocation import allocated
 from mndiag.request.records import Request
 from mndiag_workloads.host_report import GpuReport, HostReport
 from mndiag_workloads.messages import Handles
@@ -16,6 +17,8 @@ class Gpu(Record, frozen=True):
 
     def is_named_by(self, names: tuple[str, ...]) -> bool:
         """By its host, as `host/index`, or by its UUID."""
+        if not names:
+            return False
         mine = {self.host.lower(), self.id.lower(), (self.report.uuid or self.id).lower()}
         return any(name.lower() in mine for name in names)
 
@@ -23,7 +26,8 @@ class Gpu(Record, frozen=True):
 class Inventory:
     def __init__(self, request: Request, reports: Mapping[str, HostReport]) -> None:
         self.request = request
-        self.reports = {host: reports[host] for host in request.hosts if host in reports}
+        self.as_probed = {host: reports[host] for host in request.hosts if host in reports}
+        self.reports = {host: allocated(each) if request.via_slurm else each for host, each in self.as_probed.items()}
         # Sorted, so that the order of the host list changes no plan.
         self.gpus = {
             f"{host}/{report.index}": Gpu(f"{host}/{report.index}", host, report)

@@ -9,6 +9,11 @@ class Sku(NamedTuple):
     # All links together, in one direction.
     link_gb_per_s: float
 
+    @property
+    def floor_gb_per_s(self) -> float:
+        """For acceptance. Published one-way rates are 80 to 92% of the links', so no healthy rack is near it."""
+        return self.link_gb_per_s * 2 / 3
+
 
 ELIGIBLE = ("2941", "31c2")
 SKUS = {

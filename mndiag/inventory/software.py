@@ -75,6 +75,9 @@ def check_software(inventory: Inventory) -> Iterator[Finding]:
     current = [host for host in active if not _too_old(reports[host].driver)]
     yield from differing("drivers-differ", "The driver", current, lambda host: reports[host].driver.version)
     masks = {host: mask for host in active if (mask := reports[host].cuda_mask) is not None}
-    yield from per_host(
-        "cuda-mask", masks, lambda host: f"CUDA_VISIBLE_DEVICES={quoted(masks[host])} is ignored; all GPUs are tested"
+    meaning = (
+        "names the Slurm job's GPUs, and no other is tested"
+        if inventory.request.via_slurm
+        else "is ignored; all GPUs are tested"
     )
+    yield from per_host("cuda-mask", masks, lambda host: f"CUDA_VISIBLE_DEVICES={quoted(masks[host])} {meaning}")

@@ -1,11 +1,15 @@
 """The lines of a journal. A new field needs a default, so that stored runs still open."""
 
+from typing import Annotated
+
+import msgspec
+
 from mndiag.findings import Finding
 from mndiag.request.records import Request
 from mndiag_workloads.host_report import HostReport, Vitals
 from mndiag_workloads.messages import Incident, Outcome, Soak, Soaked
 from mndiag_workloads.testcases import Copy
-from mndiag_workloads.wire import Message
+from mndiag_workloads.wire import Message, Record
 
 # 2 added soaks, racks side by side and policies. A journal of format 1 is a valid one of format 2.
 FORMAT = 2
@@ -27,6 +31,19 @@ class Surveyed(Message, frozen=True):
 
 class Noted(Message, frozen=True):
     finding: Finding
+
+
+class Domain(Record, frozen=True):
+    name: str
+    hosts: tuple[str, ...]
+    # Its own run folder, inside this one.
+    folder: Annotated[str, msgspec.Meta(pattern=r"^domain-[0-9]+\Z")]
+
+
+class Divided(Message, frozen=True):
+    """With --per-domain, the rest happens in the domains' journals."""
+
+    domains: tuple[Domain, ...]
 
 
 class Planned(Message, frozen=True):
@@ -62,4 +79,6 @@ class Ended(Message, frozen=True):
     seconds: float
 
 
-Entry = Opened | Surveyed | Noted | Planned | Launched | Outcome | Soaked | Monitored | Incident | Landed | Ended
+Entry = (
+    Opened | Surveyed | Noted | Divided | Planned | Launched | Outcome | Soaked | Monitored | Incident | Landed | Ended
+)

@@ -43,9 +43,10 @@ def write_whole(path: Path, data: bytes) -> None:
 
 
 class RunFolder:
-    def __init__(self, log_dir: Path, run: str = RUN_NAME) -> None:
+    def __init__(self, log_dir: Path, run: str = RUN_NAME, name: str | None = None) -> None:
+        """With a name, it is one domain's folder inside a run's."""
         self.logs = log_names(run)
-        self.path = log_dir / f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
+        self.path = log_dir / (name or f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}")
         self.problem: Finding | None = None
         self.exists = False
         # None once a file has failed, so that nothing is written after a torn line.
@@ -55,8 +56,13 @@ class RunFolder:
             self.exists = True
         except OSError as error:
             self._failed(self.path, error)
+        for log in self.logs.values():
+            self.append(log, b"")
+        if name is None:
+            self._link_logs(log_dir)
+
+    def _link_logs(self, log_dir: Path) -> None:
         for name in self.logs.values():
-            self.append(name, b"")
             # dcgmi's scripts look for the latest logs directly in the log folder.
             with contextlib.suppress(OSError):
                 (link := self.path / ".latest").symlink_to(Path(self.path.name, name))
@@ -99,6 +105,11 @@ class RunFolder:
     def close(self) -> None:
         for name in self._files:
             self._close(name)
+
+
+def record(history: History, folder: RunFolder, entry: Entry) -> None:
+    history.add(entry)
+    folder.record(entry)
 
 
 class _Header(msgspec.Struct):

@@ -3,12 +3,26 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from mndiag.findings import Finding
 from mndiag.inventory.records import Inventory
-from mndiag.journal.entries import Ended, Entry, Landed, Launched, Monitored, Noted, Opened, Planned, Surveyed
+from mndiag.journal.entries import (
+    Divided,
+    Domain,
+    Ended,
+    Entry,
+    Landed,
+    Launched,
+    Monitored,
+    Noted,
+    Opened,
+    Planned,
+    Surveyed,
+)
 from mndiag.journal.soak import SoakLog
 from mndiag_workloads.host_report import HostReport
-from mndiag_workloads.messages import Incident, Outcome, Soak, Soaked
+from mndiag_workloads.messages import CRASH, Incident, Outcome, Soak, Soaked
 from mndiag_workloads.testcases import Copy
 
 Pair = tuple[str, str]
@@ -54,6 +68,7 @@ class History:
         self.planned: tuple[Copy, ...] = ()
         self.suspicions: Counter[tuple[str, str]] = Counter()
         self.launches: list[LaunchHistory] = []
+        self.domains: tuple[Domain, ...] = ()
         self.ended: Ended | None = None
         self.soak = SoakLog(self.request.parameters.soak_s)
         self._inventory: Inventory | None = None
@@ -77,6 +92,10 @@ class History:
                 (self.after if entry.host in self.before else self.before)[entry.host] = entry.report
             case Noted():
                 self.findings.append(entry.finding)
+                if entry.finding.code == "interrupted" and self.request.via_slurm:
+                    self._excuse_deaths()
+            case Divided():
+                self.domains = entry.domains
             case Planned():
                 gpus = self.inventory().gpus
                 for number, copy in enumerate(entry.copies, len(self.copies)):
@@ -93,6 +112,14 @@ class History:
                 self.ended = entry
             case Opened():
                 raise ValueError("a journal is opened once")
+
+    def _excuse_deaths(self) -> None:
+        """Slurm ends a job by signalling all its processes, so the ranks and mpirun died of that."""
+        for launch in reversed(self.launches):
+            launch.incidents = [each for each in launch.incidents if each.failure.error != CRASH]
+            launch.landed = replace(launch.landed, trouble=None)
+            if launch.outcomes or launch.soaked_s:
+                return
 
     def _add_soaked(self, entry: Soaked) -> None:
         launch = self.launches[-1]

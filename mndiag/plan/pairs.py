@@ -3,7 +3,7 @@
 import itertools
 import random
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from mndiag.inventory.records import Inventory
 from mndiag.journal.history import Pair
@@ -41,55 +41,77 @@ def sample_pairs(gpus: list[str], count: int, seed: int) -> list[Pair]:
     return list(itertools.islice(pairs, count))
 
 
-def _wanted_pairs(inventory: Inventory) -> list[Pair]:
+def _wanted(inventory: Inventory) -> Callable[[Pair], bool]:
+    """Whether --retest and --focus leave a pair of executor and peer in."""
+    request = inventory.request
+    again = set(request.retest or ())
+    if request.parameters.all_pairs:
+        again |= {(b, a) for a, b in again}
+    whole = {*request.retest_gpus, *{gpu.id for gpu in inventory.active}.difference(request.earlier_gpus)}
+    focus = {gpu.id for gpu in inventory.active if gpu.is_named_by(request.focus)}
+    return lambda pair: (
+        (request.retest is None or pair in again or not whole.isdisjoint(pair))
+        and not (request.focus and focus.isdisjoint(pair))
+    )
+
+
+def _sample_size(request: Request, gpu_count: int) -> int | None:
+    """None for all pairs."""
+    target = request.parameters.target_pairs
+    if not request.is_narrowed and set(SUITES["gpu-to-rack"]).issuperset(
+        map(BY_NAME.get, request.parameters.testcases)
+    ):
+        target = _PEERS_IN_RACK * gpu_count
+    if target is None and not (
+        request.parameters.all_pairs or request.is_narrowed or gpu_count <= _LARGEST_FULL_MATRIX
+    ):
+        target = gpu_count
+    return target if target is not None and 0 <= target < gpu_count * (gpu_count - 1) else None
+
+
+def _pairs(inventory: Inventory) -> Iterable[Pair]:
     """Executor and peer, with the two directions of a pair next to each other."""
     request, gpus = inventory.request, [gpu.id for gpu in inventory.active]
-    pairs = [pair for a, b in itertools.combinations(gpus, 2) for pair in ((a, b), (b, a))]
-    if request.retest is not None:
-        again, whole = set(request.retest), {*request.retest_gpus, *set(gpus).difference(request.earlier_gpus)}
-        if request.parameters.all_pairs:
-            again |= {(b, a) for a, b in again}
-        pairs = [pair for pair in pairs if pair in again or not whole.isdisjoint(pair)]
-    if request.focus:
-        focus = {gpu.id for gpu in inventory.active if gpu.is_named_by(request.focus)}
-        pairs = [pair for pair in pairs if not focus.isdisjoint(pair)]
-    return pairs
+    size = _sample_size(request, len(gpus))
+    every = (pair for a, b in itertools.combinations(gpus, 2) for pair in ((a, b), (b, a)))
+    if request.is_narrowed:
+        pairs = list(filter(_wanted(inventory), every))
+        chosen = pairs if size is None or size >= len(pairs) else random.Random(request.seed).sample(pairs, size)
+    elif size is None:
+        return every
+    else:
+        chosen = sample_pairs(gpus, size, request.seed)
+    place = {gpu: number for number, gpu in enumerate(gpus)}
+    return sorted(chosen, key=lambda pair: (sorted(map(place.__getitem__, pair)), place[pair[0]]))
 
 
-def _sampled(pairs: list[Pair], gpus: list[str], request: Request) -> list[Pair]:
-    target, narrowed = request.parameters.target_pairs, request.is_narrowed
-    if not narrowed and set(SUITES["gpu-to-rack"]).issuperset(BY_NAME[name] for name in request.parameters.testcases):
-        target = _PEERS_IN_RACK * len(gpus)
-    if target is None:
-        everything = request.parameters.all_pairs or narrowed or len(gpus) <= _LARGEST_FULL_MATRIX
-        target = -1 if everything else len(gpus)
-    if target == -1 or target >= len(pairs):
-        return pairs
-    chosen = set(
-        random.Random(request.seed).sample(pairs, target) if narrowed else sample_pairs(gpus, target, request.seed)
-    )
-    return [pair for pair in pairs if pair in chosen]
+def plan_size(inventory: Inventory) -> int:
+    """The most transfers that the plan can have, without building it."""
+    request, count = inventory.request, len(inventory.active)
+    every = count * (count - 1)
+    pairs = sum(1 for _ in _pairs(inventory)) if request.is_narrowed else _sample_size(request, count) or every
+    sizes = {"pair": pairs, "bidirectional": min(2 * pairs, every), "bisect": count, "soak": count}
+    return sum(sizes.get(BY_NAME[name].shape, every) for name in request.parameters.testcases)
 
 
 def _steps(inventory: Inventory) -> Iterator[tuple[Testcase, list[Pair]]]:
     """Pair by pair, so that a pair which fails is soon done with; then the collectives, whole or not at all."""
-    gpus, wanted = [gpu.id for gpu in inventory.active], _wanted_pairs(inventory)
+    gpus, is_wanted = [gpu.id for gpu in inventory.active], _wanted(inventory)
     testcases = [BY_NAME[name] for name in inventory.request.parameters.testcases]
-    seen: set[Pair] = set()
-    for pair in _sampled(wanted, gpus, inventory.request):
+    last = None
+    for pair in _pairs(inventory) if any(testcase.is_pairwise for testcase in testcases) else ():
         for testcase in testcases:
             if testcase.shape == "pair":
                 yield testcase, [pair]
-            elif testcase.shape == "bidirectional" and pair[::-1] not in seen:
+            elif testcase.shape == "bidirectional" and pair[::-1] != last:
                 yield testcase, [pair, pair[::-1]]
-        seen.add(pair)
-    allowed = set(wanted)
+        last = pair
     for number, testcase in enumerate(testcases):
         # A soak opens with planned steps, so that plain faults are sorted out before it is left to run.
-        if testcase.shape == "soak" and wanted:
+        if testcase.shape == "soak":
             yield testcase, pair_up(shuffled(gpus, inventory.request.seed, -1 - number))
         for step in testcase.collective_steps(gpus):
-            if not allowed.isdisjoint(step):
+            if any(map(is_wanted, step)):
                 yield testcase, step
 
 

@@ -17,7 +17,7 @@ from mndiag.inventory.skus import sku_name
 from mndiag.reports import dcgmi, heatmap, plots
 from mndiag.reports.html_heatmap import Frame, Picture, frame_of, picture_of
 from mndiag.reports.inventory import render_hosts
-from mndiag.reports.text import _title, printable
+from mndiag.reports.text import culprit_title, printable
 from mndiag.request.names import fold, host_of
 from mndiag.result.records import BaselineResult, Culprit, DomainResult, Result, Total, Transfer
 from mndiag_workloads.testcases import BY_NAME, short_name
@@ -182,7 +182,7 @@ def render(result: Result) -> bytes:
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     environment.filters |= {"counted": counted, "fold": fold, "short_name": short_name, "sku_name": sku_name}
-    environment.filters |= {"culprit_title": _title, "shortened": heatmap.shortened, "figure": "{:,.1f}".format}
+    environment.filters |= {"culprit_title": culprit_title, "shortened": heatmap.shortened, "figure": "{:,.1f}".format}
     environment.globals |= {"result": result, "heatmap": heatmap, "plots": plots}
     page = environment.get_template("report.html").render(
         headline=_headline(result),

@@ -1,7 +1,9 @@
-"""What `mndiag inventory` found, with hosts that are alike on one line."""
+"""Hosts in brief: those that are alike on one line, and a hall's racks on one each."""
 
+import os
 from collections import Counter
 
+from mndiag.findings import Exit
 from mndiag.inventory.grouping import grouped
 from mndiag.inventory.skus import sku_name
 from mndiag.reports import dcgmi
@@ -21,3 +23,17 @@ def render_hosts(result: Result) -> list[str]:
     for (contents, domains), alike in grouped(dcgmi.hosts_with_gpus(result), lambda each: _summary(*each)).items():
         lines += [fold(host.name for host, _ in alike), f"  {contents}", *[f"  {domains}"] * bool(domains)]
     return lines
+
+
+def render_racks(result: Result) -> list[str]:
+    """A row for each rack of a --per-domain run. The rate is the lowest of its testcases' healthy ones."""
+    slow = {each.where[0] for each in result.findings if each.code == "slow-rack"}
+    rows = [("Rack", "Result", "Pairs passed", "GB/s", "Hosts")]
+    for domain in result.domains:
+        rate = f"{min(domain.healthy_gb_per_s.values()):.0f}" if domain.healthy_gb_per_s else "-"
+        status = domain.status + (f" ({domain.exit_status})" if domain.exit_status > Exit.SKIP else "")
+        pairs = f"{domain.pairs.passed:,} of {domain.pairs.planned:,}"
+        name = os.path.basename(domain.run_dir or "-")
+        rows.append((name, status, pairs, rate + " slow" * (not slow.isdisjoint(domain.hosts)), fold(domain.hosts)))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]

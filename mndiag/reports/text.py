@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from mndiag.findings import Finding, counted
 from mndiag.reports import dcgmi
-from mndiag.reports.inventory import render_hosts
+from mndiag.reports.inventory import render_hosts, render_racks
 from mndiag.reports.matrix import WIDTH, render_matrices
 from mndiag.reports.table import render_table
 from mndiag.request.names import fold, listed
@@ -44,7 +44,7 @@ def render_finding(found: Finding, wrap: bool = True) -> list[str]:
     return lines + (_paragraph(indent, advice) if wrap else [indent + advice]) + [indent + each for each in command]
 
 
-def _title(culprit: Culprit) -> str:
+def culprit_title(culprit: Culprit) -> str:
     where = " and ".join(culprit.where) if culprit.kind in ("gpu", "link", "pair") else fold(culprit.where)
     kind = {
         "gpu": "GPU",
@@ -63,7 +63,7 @@ def _place(part: Part) -> str:
 
 
 def _culprit(number: int, culprit: Culprit) -> Iterator[str]:
-    yield f"{number}. {culprit.finding.severity.capitalize()}: {_title(culprit)} [{culprit.finding.code}]"
+    yield f"{number}. {culprit.finding.severity.capitalize()}: {culprit_title(culprit)} [{culprit.finding.code}]"
     yield from _paragraph("   Evidence:  ", culprit.finding.message)
     for part in culprit.parts:
         yield from _paragraph("   Part:      ", _place(part))
@@ -77,7 +77,7 @@ def _diagnosis(result: Result) -> Iterator[str]:
     for number, culprit in enumerate(result.culprits[:_MOST_OF_A_KIND], 1):
         yield from _culprit(number, culprit)
     if rest := result.culprits[_MOST_OF_A_KIND:]:
-        yield from _paragraph("Also: ", f"{listed(map(_title, rest), 72)}; see result.json.")
+        yield from _paragraph("Also: ", f"{listed(map(culprit_title, rest), 72)}; see result.json.")
     told = {culprit.finding for culprit in result.culprits}
     by_code: dict[str, list[Finding]] = {}
     for found in result.findings:
@@ -118,7 +118,7 @@ def _ending(result: Result) -> Iterator[str]:
         yield from _paragraph("Soak: ", _soak(soak))
     if (
         result.request
-        and not result.soak
+        and not (result.soak or result.domains)
         and 0 < pairs.planned < len(result.gpus) * (len(result.gpus) - 1)
         and not dcgmi.is_all_pairs(result)
     ):
@@ -126,7 +126,7 @@ def _ending(result: Result) -> Iterator[str]:
     if result.status == "Pass" and result.not_exercised:
         yield from _paragraph("Not exercised: ", f"{'; '.join(result.not_exercised)}.")
     if result.culprits:
-        yield from _paragraph("Found: ", listed(map(_title, result.culprits), 3))
+        yield from _paragraph("Found: ", listed(map(culprit_title, result.culprits), 3))
     if result.run_dir:
         yield f"Run folder: {result.run_dir}"
     if result.suspect_hosts:
@@ -150,9 +150,11 @@ def render_text(result: Result) -> str:
     if result.launches and not result.complete:
         lines.append("INCOMPLETE: the run ended early. What had finished is below.")
     lines += _diagnosis(result)
-    if result.launches or result.complete:
+    if result.launches or result.complete or result.domains:
         lines += ["", *render_table(result)]
-        if (
+        if result.domains:
+            lines += ["", *render_racks(result)]
+        elif (
             result.healthy_gb_per_s
             or result.totals
             or not dcgmi.is_all_pairs(result)
@@ -173,7 +175,7 @@ def render_request(result: Result) -> str:
         if (
             value is not None
             and value not in ([], (), {})
-            and (value or not key.startswith(("simulated", "inventory")))
+            and (value or not key.startswith(("simulated", "inventory", "per_domain", "via_slurm", "soak")))
         ):
             lines += _paragraph(
                 f"  {key}: ", " ".join(map(str, value)) if isinstance(value, list | tuple) else str(value)

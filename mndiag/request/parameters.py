@@ -3,9 +3,22 @@
 import re
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from mndiag.findings import Refusal, quoted, suggestion
 from mndiag.request import nvloom
-from mndiag_workloads.testcases import BY_NAME, MIB, MOST_TIMED_COPIES, READ_CE, READ_SM, TESTCASES, WRITE_CE
+from mndiag_workloads.testcases import (
+    BY_NAME,
+    MIB,
+    MOST_TIMED_COPIES,
+    ONE_TO_ALL,
+    READ_CE,
+    READ_SM,
+    SUITES,
+    TESTCASES,
+    WRITE_CE,
+    WRITE_SM,
+)
 from mndiag_workloads.wire import Record
 
 RUN_NAME = "mnnvbandwidth"
@@ -160,6 +173,16 @@ def _nvloom(given: dict[str, str], detect_interfaces: bool, earlier: Parameters 
     return parameters, ignored
 
 
+def acceptance_parameters(values: Sequence[str], soak_s: int) -> tuple[Parameters, list[str]]:
+    """Every pair in both directions, by engine and by kernel; multicast; and a soak. None can be left out."""
+    for key in _by_key(_split(values), RUN_NAME):
+        if key.partition(".")[2] in ("testcase", "testcasePrefixes", "targetNumPairs", "gpuPairs"):
+            raise Refusal("bad-parameter", f"accept runs a fixed sequence, so it does not take {key}.")
+    parameters, ignored = parse_parameters(RUN_NAME, values)
+    stages = (WRITE_CE, READ_CE, WRITE_SM, READ_SM, ONE_TO_ALL, *SUITES["fabric-stress"])
+    return replace(parameters, all_pairs=True, testcases=tuple(each.name for each in stages), soak_s=soak_s), ignored
+
+
 def parse_parameters(
     run_name: str | None, values: Sequence[str], earlier: Parameters | None = None
 ) -> tuple[Parameters, list[str]]:
@@ -205,5 +228,6 @@ def parse_parameters(
         samples=numbers.get("testSamples", _DEFAULT_SAMPLES),
         target_pairs=numbers.get("targetNumPairs"),
         detect_interfaces=detect_interfaces,
+        soak_s=earlier.soak_s if earlier and not selectors else 0,
     )
     return parameters, ignored

@@ -3,6 +3,7 @@
 from typing import Literal
 
 from mndiag.request.parameters import NVLOOM, Parameters
+from mndiag.request.policy import Policy
 from mndiag_workloads.messages import START_UP_ALLOWANCE_S
 from mndiag_workloads.testcases import MIB, MOST_TIMED_COPIES, TIMED_COPIES, WARM_UP_COPIES
 from mndiag_workloads.wire import Record
@@ -11,6 +12,9 @@ Schedule = Literal["sequential", "rounds", "isolated"]
 
 # Below this, launch overheads show in a copy's rate, and speed is not judged.
 SMALLEST_JUDGED_MIB = 64
+MOST_GPUS = 4608
+# In one NVLink domain. Each takes the head about 2 KiB.
+MOST_TRANSFERS = 4_000_000
 _SLOWEST_EXPECTED_BYTES_PER_S = 100e9
 
 
@@ -52,6 +56,11 @@ class Request(Record, frozen=True):
     expect_gpus: int | None = None
     # `mndiag inventory` moves no data.
     inventory_only: bool = False
+    per_domain: bool = False
+    # The hosts are reached through srun, and only the job's GPUs count.
+    via_slurm: bool = False
+    # Set by `mndiag accept`.
+    policy: Policy | None = None
 
     @property
     def size_bytes(self) -> int:
@@ -68,7 +77,10 @@ class Request(Record, frozen=True):
     @property
     def deadline_s(self) -> int:
         """For all launches together."""
-        return self.parameters.time_to_run_s + (0 if self.parameters.all_pairs else START_UP_ALLOWANCE_S)
+        parameters = self.parameters
+        if self.policy is not None:
+            return parameters.time_to_run_s + parameters.soak_s + START_UP_ALLOWANCE_S
+        return parameters.time_to_run_s + (0 if parameters.all_pairs else START_UP_ALLOWANCE_S)
 
     def timed_copies(self, soaking: bool = False) -> int:
         """A soak's samples are long, so that the links are seldom idle."""

@@ -8,8 +8,9 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from mndiag.findings import Refusal, quoted, suggestion
+from mndiag.findings import Refusal, check_keys, quoted, suggestion
 from mndiag.request.hostlist import Host, parse_host_list
+from mndiag.request.records import MOST_GPUS
 from mndiag.request.textfile import read_text
 from mndiag_workloads.simulation.scenario import Fault, Scenario
 from mndiag_workloads.wire import Record
@@ -60,12 +61,6 @@ def built_in_scenarios() -> list[str]:
     return sorted(file.name.removesuffix(".toml") for file in files if file.name.endswith(".toml"))
 
 
-def _check_keys(table: dict[str, Any], accepted: tuple[str, ...]) -> None:
-    for key in table:
-        if key not in accepted:
-            raise ValueError(f"Unknown key {quoted(key)}.{suggestion(key, accepted)} Accepted: {', '.join(accepted)}")
-
-
 def _places(text: object, what: str, hosts: list[str], gpus_per_host: int) -> tuple[str, ...]:
     names, slash, index = str(text).strip().partition("/")
     if (what == "gpu") != bool(slash) or (slash and index not in map(str, range(gpus_per_host))):
@@ -86,7 +81,7 @@ def _fault(table: dict[str, Any], hosts: list[str], gpus_per_host: int) -> Fault
         )
     what, needed, optional = FAULT_KINDS[kind]
     needed = (*(("at",) if what else ()), *needed)
-    _check_keys(table, ("kind", *needed, *optional))
+    check_keys(table, ("kind", *needed, *optional))
     if missing := [key for key in needed if key not in table]:
         raise ValueError(f"{kind} needs the key {missing[0]}")
     at = _places(table["at"], what, hosts, gpus_per_host) if what else ()
@@ -112,14 +107,18 @@ def _text(name: str) -> str:
         raise Refusal("bad-scenario", f"{refusal}{suggestion(name, names)} Built in: {', '.join(names)}.") from None
 
 
-def load_scenario(name: str, hosts: tuple[Host, ...] | None) -> Rehearsal:
-    """`hosts` are those of the command line, which outrank the file's."""
+def load_scenario(name: str, hosts: tuple[Host, ...] | None, allocation: tuple[Host, ...] | None = None) -> Rehearsal:
+    """`hosts` are those of the command line, which outrank the file's. A Slurm job's serve where neither has any."""
     text, place = _text(name), f"the scenario {quoted(name)}"
     try:
         table = tomllib.loads(text)
-        _check_keys(table, _File.__struct_fields__)
+        check_keys(table, _File.__struct_fields__)
         file = msgspec.convert(table, _File)
         own = parse_host_list(file.hosts if isinstance(file.hosts, str) else ";".join(file.hosts), "`hosts`")
+        if "hosts" not in table and file.transport == "ssh":
+            hosts = hosts or allocation
+        if len(hosts or own) * file.gpus_per_host > MOST_GPUS:
+            raise ValueError(f"Its hosts have more than the limit of {MOST_GPUS:,} GPUs")
         known = [host.name for host in (hosts or ()) + (own if "hosts" in table or not hosts else ())]
         faults = []
         for number, entry in enumerate(file.fault, 1):

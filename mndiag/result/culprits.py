@@ -148,6 +148,11 @@ def _work(parameters: Parameters) -> list[str]:
     ]
 
 
+def _acceptance(parameters: Parameters) -> list[str]:
+    size = ["-p", f"bandwidth.bufferSize={parameters.size_mib}"] * (parameters.size_mib != 512)
+    return ["--soak", str(parameters.soak_s), *size]
+
+
 def _command(culprit: Culprit, inventory: Inventory) -> str:
     request, parameters = inventory.request, inventory.request.parameters
     users = request.users
@@ -156,9 +161,10 @@ def _command(culprit: Culprit, inventory: Inventory) -> str:
         if users
         else fold(request.hosts)
     )
-    words = ["mndiag", "--hostList", hosts, *request.reach_options]
+    words = ["mndiag", *["accept"] * (request.policy is not None)]
+    words += [*["--hostList", hosts] * (not request.via_slurm), *request.reach_options]
     words += [word for name in request.exclude for word in ("--exclude", name)]
-    words += _work(parameters)
+    words += _work(parameters) if request.policy is None else _acceptance(parameters)
     for option, value in (
         ("--min-bandwidth", request.min_gb_per_s),
         ("--max-deviation", request.max_deviation_percent),

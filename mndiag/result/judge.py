@@ -1,9 +1,10 @@
-"""From a journal to a Result. `_verdict` is the one place where a pass is decided."""
+"""From a journal to a Result. `decide` is the one place where a pass is decided."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from mndiag import __version__
 from mndiag.findings import Exit, Finding, counted, finding, halts, statuses
@@ -15,6 +16,7 @@ from mndiag.plan.recovery import given_up
 from mndiag.request.names import host_of, listed
 from mndiag.request.records import Request
 from mndiag.result import culprits as blame
+from mndiag.result.acceptance import acceptance_findings, held_to
 from mndiag.result.diagnosis import diagnose
 from mndiag.result.health import read_health
 from mndiag.result.incidents import incident_findings, unusable_gpus
@@ -28,7 +30,7 @@ from mndiag_workloads.testcases import BY_NAME
 _SEVERITIES = ("error", "warning", "note")
 
 
-def _verdict(
+def decide(
     findings: Sequence[Finding], pairs: Pairs, waived_pairs: int = 0, inventory_only: bool = False
 ) -> tuple[Verdict, Exit, bool]:
     """The verdict, the exit status, and whether the run is complete."""
@@ -49,11 +51,6 @@ def show_request(request: Request) -> dict[str, Any]:
     shown: dict[str, Any] = msgspec.to_builtins(msgspec.structs.asdict(request))
     del shown["reach_options"]
     return shown | {"deadline_s": request.deadline_s, "baseline": request.baseline and request.baseline.run_dir}
-
-
-def show_baseline(request: Request) -> BaselineResult | None:
-    earlier = request.baseline
-    return BaselineResult(earlier.run_dir, earlier.healthy_gb_per_s, earlier.gpu_gb_per_s) if earlier else None
 
 
 def _speed_findings(speed: Speed) -> Iterator[Finding]:
@@ -132,7 +129,51 @@ def _culprits(
         if each.kind == "gpu" and each.certain and each.finding.code not in blame.SLOWNESS
     }
     from_health, findings = read_health(history, inventory, convicted)
-    return [blame.with_directions(each, inventory) for each in blame.merge(found + from_health)], findings
+    found = [replace(each, finding=held_to(history.request, each.finding)) for each in found + from_health]
+    return [blame.with_directions(each, inventory) for each in blame.merge(found)], findings
+
+
+def ending_findings(history: History) -> Iterator[Finding]:
+    if history.ended is None:
+        yield finding("interrupted", "The journal has no ending: the head was killed, or is still running.")
+
+
+def by_severity(findings: Iterable[Finding]) -> tuple[Finding, ...]:
+    return tuple(sorted(findings, key=lambda each: _SEVERITIES.index(each.severity)))
+
+
+def outline(
+    history: History, run_dir: str | None, verdict: Verdict, status: Exit, tested: Mapping[str, Status]
+) -> Result:
+    """The request and the inventory, with the statuses of the GPUs that were `tested`."""
+    request, inventory, earlier = history.request, history.inventory(), history.request.baseline
+    gpu_statuses: dict[str, Status] = dict.fromkeys(inventory.gpus, "Skip")
+    gpu_statuses |= {gpu.id: "Skip" if verdict == "Skip" else "Not Run" for gpu in inventory.included}
+    gpu_statuses |= tested
+    return Result(
+        version=history.opened.version,
+        simulated=request.simulate is not None,
+        run_dir=run_dir,
+        started=history.opened.started,
+        seconds=history.ended.seconds if history.ended else None,
+        request=show_request(request),
+        status=verdict,
+        exit_status=int(status),
+        hosts=tuple(
+            HostResult(host, report.driver.version, report.driver.cuda_version, report.mpi.version)
+            for host, report in inventory.reports.items()
+        ),
+        gpus=tuple(
+            GpuResult(
+                **msgspec.structs.asdict(blame.part(gpu)),
+                sku=gpu.report.sku,
+                domain=domain_of(gpu) or None,
+                status=gpu_statuses[gpu.id],
+            )
+            for gpu in inventory.gpus.values()
+        ),
+        baseline=BaselineResult(earlier.run_dir, earlier.healthy_gb_per_s, earlier.gpu_gb_per_s) if earlier else None,
+    )
 
 
 def judge(history: History, run_dir: str | None) -> Result:
@@ -149,65 +190,42 @@ def judge(history: History, run_dir: str | None) -> Result:
         *health,
         *_baseline_findings(inventory),
         *_coverage_findings(inventory, tally, abandoned),
+        *ending_findings(history),
     ]
-    if history.ended is None:
-        findings.append(finding("interrupted", "The journal has no ending: the head was killed, or is still running."))
+    findings += acceptance_findings(inventory, history.after if history.launches and not halts(findings) else None)
     if not history.planned and not statuses(findings) and not request.inventory_only:
         reason = request.reason_to_skip or f"There is no pair to test among {counted(len(inventory.active), 'GPU')}."
         findings.append(finding("nothing-to-test", reason))
-    findings += tally.findings()
+    findings = [held_to(request, each) for each in (*findings, *tally.findings())]
     findings += list(soak.shortfall(findings))
-    verdict, status, complete = _verdict(findings, tally.pairs, tally.waived_pairs, request.inventory_only)
+    verdict, status, complete = decide(findings, tally.pairs, tally.waived_pairs, request.inventory_only)
 
-    gpu_statuses: dict[str, Status] = dict.fromkeys(inventory.gpus, "Skip")
-    gpu_statuses |= {gpu.id: "Skip" if verdict == "Skip" else "Not Run" for gpu in inventory.included}
-    gpu_statuses |= tally.gpu_statuses(complete)
+    gpu_statuses = tally.gpu_statuses(complete)
     gpu_statuses |= {
         each.where[0]: "Fail" for each in culprits if each.kind == "gpu" and each.finding.severity == "error"
     }
     drain, suspect_hosts = blame.hosts_to_drain(culprits)
-    return Result(
-        version=history.opened.version,
-        simulated=request.simulate is not None,
-        run_dir=run_dir,
-        started=history.opened.started,
-        seconds=history.ended.seconds if history.ended else None,
-        request=show_request(request),
-        status=verdict,
-        exit_status=int(status),
+    return replace(
+        outline(history, run_dir, verdict, status, gpu_statuses),
         complete=complete,
         launches=len(history.launches),
-        hosts=tuple(
-            HostResult(host, report.driver.version, report.driver.cuda_version, report.mpi.version)
-            for host, report in inventory.reports.items()
-        ),
-        gpus=tuple(
-            GpuResult(
-                **msgspec.structs.asdict(blame.part(gpu)),
-                sku=gpu.report.sku,
-                domain=domain_of(gpu) or None,
-                status=gpu_statuses[gpu.id],
-            )
-            for gpu in inventory.gpus.values()
-        ),
         pairs=tally.pairs,
         healthy_gb_per_s={testcase: round(rate, 2) for testcase, rate in speed.healthy.items()},
         transfers=tally.transfers,
         totals=tally.totals,
         confirmations=tally.confirmations,
         not_exercised=tuple(_not_exercised(inventory, tally)),
-        findings=tuple(sorted(findings, key=lambda each: _SEVERITIES.index(each.severity))),
+        findings=by_severity(findings),
         culprits=tuple(culprits),
         drain=drain,
         suspect_hosts=suspect_hosts,
         soak=soak.result(),
-        baseline=show_baseline(request),
     )
 
 
 def without_run(findings: Sequence[Finding], simulated: bool, request: Request | None = None) -> Result:
     """For a refused request; and for a dry run or staging, which have no verdict but are no error."""
-    _, status, _ = _verdict(findings, Pairs())
+    _, status, _ = decide(findings, Pairs())
     return Result(
         version=__version__,
         simulated=simulated,

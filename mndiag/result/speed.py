@@ -35,6 +35,8 @@ class Speed:
         self._request = request = evidence.history.request
         skus = {gpu.report.sku for gpu in evidence.history.inventory().active}
         self.link_gb_per_s = max((SKUS[sku].link_gb_per_s for sku in skus if sku in SKUS), default=math.inf)
+        self._floor_gb_per_s = min((SKUS[sku].floor_gb_per_s for sku in skus if sku in SKUS), default=0)
+        self._limits: dict[Cell | str, Limit] = {}
         self.impossible: list[Attempt] = []
         self.measurements: list[Attempt] = []
         # Interference only ever slows a copy, so a cell's best measurement is its truest.
@@ -62,11 +64,21 @@ class Speed:
 
     def limit(self, copy: Copy) -> Limit:
         """The highest of the limits that the user has set for this copy."""
+        key = cell(copy) if self._request.baseline else copy.testcase
+        if key not in self._limits:
+            self._limits[key] = self._limit(copy)
+        return self._limits[key]
+
+    def _limit(self, copy: Copy) -> Limit:
         request, limits = self._request, [Limit(0, "")]
         percent = request.max_deviation_percent or DEFAULT_DEVIATION_PERCENT
         if request.min_gb_per_s is not None:
             limits.append(Limit(request.min_gb_per_s, f"the floor of {request.min_gb_per_s:g} GB/s"))
-        if request.max_deviation_percent is not None:
+        elif request.policy is not None:
+            stated = request.policy.floor_for(copy.testcase)
+            whose, floor = ("the policy's", stated) if stated else ("this SKU's", self._floor_gb_per_s)
+            limits.append(Limit(floor, f"{whose} floor of {floor:g} GB/s"))
+        if request.max_deviation_percent is not None or request.policy is not None:
             allowed = self.healthy[copy.testcase] * (1 - percent / 100)
             limits.append(Limit(allowed, f"the healthy rate by more than {percent:g}%"))
         if (baseline := request.baseline) and copy.testcase in baseline.healthy_gb_per_s:

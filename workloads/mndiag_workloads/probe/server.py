@@ -52,7 +52,9 @@ def serve(connection: socket.socket, folder: Path) -> None:
     if not (first := requests.readline()):
         return
     begin = msgspec.json.decode(first, type=Begin)
-    cuda_mask = None if begin.simulation else os.environ.get("CUDA_VISIBLE_DEVICES")
+    cuda_mask = (
+        None if begin.simulation and "SLURM_STEP_ID" not in os.environ else os.environ.get("CUDA_VISIBLE_DEVICES")
+    )
     read = _readers(begin, folder)
     mpi = software.read_mpi(begin.mpirun)
     for request in requests:

@@ -1,0 +1,117 @@
+"""Conducting a run from an empty folder to its Result: one rack, or several side by side."""
+
+import contextlib
+import os
+import threading
+import time
+import traceback
+from collections.abc import Callable, Iterable
+from datetime import UTC, datetime
+
+from mndiag import __version__
+from mndiag.execution.progress import Progress
+from mndiag.execution.run import Access, Run
+from mndiag.execution.signals import Signals
+from mndiag.findings import Finding, Refusal, finding
+from mndiag.inventory.domains import check_hall, divide
+from mndiag.journal.entries import FORMAT, Divided, Domain, Ended, Entry, Noted, Opened
+from mndiag.journal.folder import RESULT, RunFolder, read_history, record
+from mndiag.journal.history import History
+from mndiag.reports.json_report import render_json
+from mndiag.reports.text import render_text
+from mndiag.request.records import Request
+from mndiag.result.hall import judge_hall
+from mndiag.result.judge import judge
+from mndiag.result.records import Result
+
+
+def _judge(history: History, run_dir: str | None, racks: dict[str, Result]) -> Result:
+    is_hall = history.request.per_domain and history.request.reason_to_skip is None
+    return judge_hall(history, run_dir, racks) if is_hall else judge(history, run_dir)
+
+
+def judge_stored(run_dir: str) -> Result:
+    history, racks = read_history(run_dir), {}
+    for domain in history.domains:
+        with contextlib.suppress(Refusal):
+            racks[domain.folder] = judge(read_history(folder := os.path.join(run_dir, domain.folder)), folder)
+    return _judge(history, run_dir, racks)
+
+
+class Conduct:
+    """Its `result` and `text` are there once `through` has returned."""
+
+    result: Result
+    text: str
+
+    def __init__(self, request: Request, folder: RunFolder, notes: Iterable[Finding] = ()) -> None:
+        self._started_at = time.monotonic()
+        self._folder = folder
+        self._racks: dict[str, Result] = {}
+        self.history = History(Opened(FORMAT, __version__, datetime.now(UTC).isoformat(timespec="seconds"), request))
+        folder.record(self.history.opened)
+        for note in notes:
+            self._record(Noted(note))
+
+    def _record(self, entry: Entry) -> None:
+        record(self.history, self._folder, entry)
+
+    def through(self, work: Callable[[], None]) -> None:
+        try:
+            if self.history.request.reason_to_skip is None:
+                work()
+        except Exception as error:
+            # Even a bug must not cost the results so far.
+            traceback.print_exc()
+            self._record(Noted(finding("internal-error", f"{type(error).__name__}: {error}")))
+        self._record(Ended(round(time.monotonic() - self._started_at, 2)))
+        # The files come first: after a hang-up there may be no screen to write to.
+        folder = self._folder
+        self._conclude()
+        folder.append(folder.logs["stdout"], self.text.encode())
+        if folder.problem is not None:
+            self._record(Noted(folder.problem))
+            self._conclude()
+        folder.close()
+
+    def _conclude(self) -> None:
+        self.result = _judge(self.history, str(self._folder.path) if self._folder.exists else None, self._racks)
+        self._folder.replace(RESULT, render_json(self.result))
+        self.text = render_text(self.result)
+
+    def contact_hosts(self, access: Access, signals: Signals) -> None:
+        with Progress(access.simulation is not None) as progress:
+            run = Run(self.history, self._folder, access, signals, progress)
+            if self.history.request.per_domain:
+                self._side_by_side(run)
+            else:
+                run.carry_out()
+
+    def through_rack(self, name: str, rack: "Conduct", work: Callable[[], None]) -> None:
+        rack.through(work)
+        self._racks[name] = rack.result
+
+    def _side_by_side(self, hall: Run) -> None:
+        """After one inventory of all hosts, each rack has a thread, a journal and a deadline of its own."""
+        threads = []
+        try:
+            if not hall.survey():
+                return
+            inventory = self.history.inventory()
+            for found in check_hall(inventory):
+                self._record(Noted(found))
+            requests = list(divide(inventory).items())
+            domains = [
+                Domain(name, each.hosts, f"domain-{number:02}") for number, (name, each) in enumerate(requests, 1)
+            ]
+            self._record(Divided(tuple(domains)))
+            for domain, (_, request) in zip(domains, requests, strict=True):
+                folder = RunFolder(self._folder.path, request.parameters.run, domain.folder)
+                rack = Conduct(request, folder)
+                run = hall.hand_over(rack.history, folder)
+                threads.append(threading.Thread(target=self.through_rack, args=(domain.folder, rack, run.carry_out)))
+                threads[-1].start()
+        finally:
+            hall.part()
+            for thread in threads:
+                thread.join()

@@ -1,0 +1,63 @@
+"""Dividing a hall's hosts among its NVLink domains."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from mndiag.findings import Finding, finding
+from mndiag.inventory.fabric import domain_of
+from mndiag.inventory.grouping import grouped
+from mndiag.inventory.preflight import check_selection, preflight
+from mndiag.inventory.records import Inventory
+from mndiag.request.names import fold
+from mndiag.request.records import Request
+
+# What only matters among hosts that are to be tested together.
+_OF_A_DOMAIN = ("several-domains", "mixed-skus", "drivers-differ", "too-few-gpus", "too-many-pairs", "gpu-excluded")
+
+
+def request_for(inventory: Inventory, hosts: list[str]) -> Request:
+    """As if the user had named only these."""
+    request, wanted = inventory.request, set(hosts)
+    gpus = [gpu for gpu in inventory.gpus.values() if gpu.host in wanted]
+
+    def theirs(names: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(name for name in names if any(gpu.is_named_by((name,)) for gpu in gpus))
+
+    return replace(
+        request,
+        hosts=tuple(host for host in request.hosts if host in wanted),
+        users={host: user for host, user in request.users.items() if host in wanted},
+        exclude=theirs(request.exclude),
+        focus=theirs(request.focus),
+        expect_gpus=None,
+        per_domain=False,
+    )
+
+
+def _domains(inventory: Inventory) -> dict[str, list[str]]:
+    """A host whose GPUs disagree goes where most of them are, and is refused there."""
+    votes = {
+        host: Counter(filter(None, map(domain_of, gpus)))
+        for host, gpus in grouped(inventory.active, lambda gpu: gpu.host).items()
+    }
+    domains = grouped(filter(votes.get, votes), lambda host: votes[host].most_common(1)[0][0])
+    return {domain: hosts for domain, hosts in domains.items() if len(hosts) > 1}
+
+
+def divide(inventory: Inventory) -> dict[str, Request]:
+    """Each domain that has work, by its name."""
+    requests = {domain: request_for(inventory, hosts) for domain, hosts in _domains(inventory).items()}
+    return {domain: each for domain, each in requests.items() if each.focus or not inventory.request.focus}
+
+
+def check_hall(inventory: Inventory) -> Iterator[Finding]:
+    """What belongs to no one domain."""
+    yield from check_selection(inventory)
+    placed = {host for hosts in _domains(inventory).values() for host in hosts}
+    if strays := [host for host in inventory.reports if host not in placed]:
+        apart = Inventory(request_for(inventory, strays), inventory.as_probed)
+        yield from (each for each in preflight(apart) if each.code not in _OF_A_DOMAIN)
+        if lone := apart.active_hosts:
+            yield finding("lone-host", f"{fold(lone)}: in no NVLink domain with another host, and so not tested.", lone)

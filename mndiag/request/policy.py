@@ -1,0 +1,63 @@
+"""What `mndiag accept` demands, and the file in which a contract's own figures are stated."""
+
+import re
+import tomllib
+from typing import Annotated
+
+import msgspec
+
+from mndiag.findings import Refusal, check_keys, quoted
+from mndiag.request.textfile import read_text
+from mndiag_workloads.testcases import READ_CE, READ_SM, WRITE_CE, WRITE_SM
+from mndiag_workloads.wire import Record
+
+_Rate = Annotated[float, msgspec.Meta(gt=0, lt=1e9)]
+_Count = Annotated[int, msgspec.Meta(ge=1, le=2**31 - 1)]
+_Version = Annotated[str, msgspec.Meta(pattern=r"^[0-9]{1,4}(\.[0-9]{1,4})*\Z")]
+_FLOORS = {f"{each.direction}_{each.engine}": each.name for each in (WRITE_CE, READ_CE, WRITE_SM, READ_SM)}
+
+
+class Policy(Record, frozen=True):
+    """Key for key, the file. A request that has one, however empty, is judged strictly."""
+
+    expect_gpus: _Count | None = None
+    # One floor, or one for each of write_ce, read_ce, write_sm and read_sm.
+    min_gb_per_s: _Rate | dict[str, _Rate] | None = None
+    max_deviation_percent: Annotated[float, msgspec.Meta(gt=0, lt=100)] | None = None
+    soak_s: _Count | None = None
+    # A version, or its first parts: "580" admits 580.95.05.
+    driver: _Version | None = None
+    cuda: _Version | None = None
+    open_mpi: _Version | None = None
+
+    def floor_for(self, testcase: str) -> float | None:
+        if isinstance(self.min_gb_per_s, dict):
+            return next((floor for key, floor in self.min_gb_per_s.items() if _FLOORS.get(key) == testcase), None)
+        return self.min_gb_per_s
+
+
+def _line_of(key: str, text: str) -> str:
+    lines = enumerate(text.split("\n"), 1)
+    return next((f"line {number} of " for number, line in lines if re.match(rf"\s*\W?{re.escape(key)}\b", line)), "")
+
+
+def read_policy(path: str) -> Policy:
+    text, line = read_text(path, "policy", "bad-policy"), ""
+    try:
+        table = tomllib.loads(text)
+        if not table:
+            raise ValueError("It states nothing")
+        for key, value in table.items():
+            line = _line_of(key, text)
+            check_keys({key: value}, Policy.__struct_fields__)
+            if key in ("driver", "cuda", "open_mpi") and not (
+                isinstance(value, str) and re.fullmatch(r"[0-9.]+", value)
+            ):
+                raise ValueError(f'{key} takes a version in quotes, as "13.0"')
+            msgspec.convert({key: value}, Policy)
+            if isinstance(value, dict):
+                check_keys(value, tuple(_FLOORS))
+        return msgspec.convert(table, Policy)
+    except (ValueError, RecursionError) as error:
+        sentence = str(error) if str(error).endswith((".", "?")) else f"{error}."
+        raise Refusal("bad-policy", f"In {line}the policy {quoted(path)}: {sentence}") from error

@@ -1,0 +1,88 @@
+"""One Result for the racks of a --per-domain run, each of which was judged as a run of its own."""
+
+import statistics
+from collections.abc import Iterator, Mapping
+
+from msgspec.structs import replace
+
+from mndiag.findings import Finding, finding
+from mndiag.inventory.grouping import grouped
+from mndiag.journal.history import History
+from mndiag.request.names import fold
+from mndiag.request.records import Request
+from mndiag.result.culprits import hosts_to_drain
+from mndiag.result.judge import by_severity, decide, ending_findings, outline
+from mndiag.result.records import DomainResult, Pairs, Result
+from mndiag_workloads.testcases import short_name
+
+# Healthy racks differ more than the GPUs of one rack do. This is still less than one link of 18.
+_RACK_DEVIATION_PERCENT = 5.0
+
+
+def _rates(rack: Result) -> dict[str, float]:
+    return rack.healthy_gb_per_s | (rack.soak.healthy_gb_per_s if rack.soak else {})
+
+
+def _slow_racks(request: Request, racks: list[Result]) -> Iterator[Finding]:
+    percent = request.max_deviation_percent or _RACK_DEVIATION_PERCENT
+    measured = [rack for rack in racks if _rates(rack) and request.measures_speed]
+    for peers in grouped(measured, lambda rack: min(gpu.sku for gpu in rack.gpus if gpu.sku)).values():
+        for rack in peers:
+            ratios = []
+            for testcase, rate in _rates(rack).items():
+                if others := [
+                    _rates(each)[testcase] for each in peers if each is not rack and testcase in _rates(each)
+                ]:
+                    usual = statistics.median_high(others)
+                    ratios.append((rate / usual, testcase, rate, usual))
+            ratio, testcase, rate, usual = min(ratios, default=(1, "", 0, 0))
+            if ratio < 1 - percent / 100:
+                hosts = [host.name for host in rack.hosts]
+                message = (
+                    f"The rack {fold(hosts)} is {100 * (1 - ratio):.1f}% slower than its peers: "
+                    f"{rate:.0f} against {usual:.0f} GB/s in {short_name(testcase)}."
+                )
+                fails = request.max_deviation_percent or request.policy
+                yield finding("slow-rack", message, hosts, severity="error" if fails else "warning")
+
+
+def judge_hall(history: History, run_dir: str | None, results: Mapping[str, Result]) -> Result:
+    """`results` are by the domain's folder. A domain that lacks one was cut short before it could write any."""
+    request, findings, racks, domains = history.request, list(history.findings), [], []
+    for domain in history.domains:
+        if (rack := results.get(domain.folder)) is None:
+            findings.append(finding("interrupted", f"There is no journal for {fold(domain.hosts)}.", domain.hosts))
+            continue
+        racks.append(rack)
+        findings += rack.findings
+        outcome = rack.status, rack.exit_status, rack.complete, rack.pairs
+        domains.append(
+            DomainResult(
+                domain.name, domain.hosts, rack.run_dir, *outcome, rack.healthy_gb_per_s, rack.drain, rack.soak
+            )
+        )
+    findings += [*_slow_racks(request, racks), *ending_findings(history)]
+    pairs = Pairs(*(sum(getattr(rack.pairs, count) for rack in racks) for count in Pairs.__struct_fields__))
+    # A rack that was skipped qualifies nothing, so the others' pairs must not make the hall pass.
+    judged = replace(pairs, passed=0) if any(rack.status == "Skip" for rack in racks) else pairs
+    excused = sum(rack.pairs.untested for rack in racks if rack.complete)
+    verdict, status, complete = decide(findings, judged, excused, request.inventory_only)
+    culprits = [culprit for rack in racks for culprit in rack.culprits]
+    drain, suspect_hosts = hosts_to_drain(culprits)
+    rates = grouped((item for rack in racks for item in rack.healthy_gb_per_s.items()), lambda item: item[0])
+    return replace(
+        outline(history, run_dir, verdict, status, {gpu.id: gpu.status for rack in racks for gpu in rack.gpus}),
+        complete=complete,
+        launches=sum(rack.launches for rack in racks),
+        pairs=pairs,
+        healthy_gb_per_s={name: statistics.median_high(rate for _, rate in items) for name, items in rates.items()},
+        transfers=tuple(each for rack in racks for each in rack.transfers),
+        totals=tuple(each for rack in racks for each in rack.totals),
+        confirmations=tuple(each for rack in racks for each in rack.confirmations),
+        not_exercised=tuple(dict.fromkeys(each for rack in racks for each in rack.not_exercised)),
+        findings=by_severity(dict.fromkeys(findings)),
+        culprits=tuple(sorted(culprits, key=lambda each: each.finding.severity != "error")),
+        drain=drain,
+        suspect_hosts=suspect_hosts,
+        domains=tuple(domains),
+    )

@@ -1,0 +1,95 @@
+"""--per-domain: several racks side by side, and the limits on a run's size."""
+
+import json
+import signal
+
+import pytest
+
+from benchmarks.tabletop import make_request, survey
+from mndiag.inventory.preflight import preflight
+from mndiag.plan.pairs import plan_copies, plan_size
+from mndiag.request.records import MOST_TRANSFERS
+from mndiag_workloads.simulation.scenario import Scenario
+from mndiag_workloads.testcases import TESTCASES
+from tests.command import pairs, wait_for, write_scenario
+
+
+def hall(folder, *faults, hosts="r[1-3]n[1-2]", **settings):
+    """Three racks that share a clique ID."""
+    racks = ({"kind": "cluster", "at": f"r{rack}n[1-2]", "value": f"rack-{rack}"} for rack in (1, 2, 3))
+    return write_scenario(folder, *racks, *faults, hosts=hosts, gpus_per_host=2, **settings)
+
+
+def rows(result):
+    return [(each["hosts"], each["status"], each["exit_status"]) for each in result["domains"]]
+
+
+def test_a_fault_in_one_rack_leaves_the_others_passed(mndiag, tmp_path):
+    slow = ({"kind": "slow_gpu", "at": f"r3n[1-2]/{index}", "factor": 0.9} for index in (0, 1))
+    scenario = hall(tmp_path, {"kind": "dead_gpu", "at": "r2n1/1"}, *slow)
+    assert (
+        mndiag("inventory", "--simulate", scenario, "-j").finding("several-domains")["remedy"].endswith("--per-domain.")
+    )
+    run = mndiag("--simulate", scenario, "--per-domain", "-j")
+    assert rows(run.result) == [
+        (["r1n1", "r1n2"], "Pass", 0),
+        (["r2n1", "r2n2"], "Fail", 1),
+        (["r3n1", "r3n2"], "Pass", 0),
+    ]
+    assert (run.status, run.result["pairs"], run.result["drain"]) == (1, pairs(36, 30, 6), "r2n1")
+    assert (run.culprits(), run.finding("slow-rack")["where"]) == ([("gpu", ["r2n1/1"], True)], ["r3n1", "r3n2"])
+    again = mndiag("report", run.result["run_dir"], "-j")
+    assert (again.status, again.result) == (1, run.result)
+    text = mndiag("report", run.run_dir).stdout.splitlines()
+    assert [line.split()[1] for line in text if line.startswith("domain-")] == ["Pass", "Fail", "Pass"]
+
+    retest = ("--simulate", scenario, "--dry-run", "-j", "--retest")
+    assert "domain-02 (r2n[1-2])" in mndiag(*retest, run.run_dir).finding("bad-parameter")["message"]
+    assert mndiag(*retest, run.run_dir / "domain-02").result["request"]["hosts"] == ["r2n1", "r2n2"]
+    later = mndiag("--simulate", hall(tmp_path), "--per-domain", "--focus", "r3n1", "--baseline", run.run_dir, "-j")
+    assert (later.status, rows(later.result)) == (0, [(["r3n1", "r3n2"], "Pass", 0)])
+
+    (run.run_dir / "domain-02/journal.jsonl").unlink()
+    assert mndiag("report", run.run_dir).status == 253
+
+
+def test_a_hung_rack_holds_up_no_other(start, tmp_path):
+    scenario = hall(tmp_path, {"kind": "hang", "at": "r1n1/0"}, {"kind": "busy", "at": "r3n2/0"})
+    run = start("--simulate", scenario, "--per-domain", "--gpuPairs", "all", "--step-timeout", "100", "-j")
+    done = wait_for(lambda: next(tmp_path.glob("logs/*/domain-02/result.json"), None), "the healthy rack")
+    assert json.loads(done.read_text())["mndiag"]["status"] == "Pass"
+    run.process.send_signal(signal.SIGTERM)
+    run.finish()
+    assert (run.status, [row[1:] for row in rows(run.result)]) == (253, [("Error", 253), ("Pass", 0), ("Error", 222)])
+
+
+@pytest.mark.parametrize(
+    ("faults", "status", "codes"),
+    [((), 249, ["lone-host"]), (({"kind": "unreachable", "at": "stray"},), 195, ["ssh-failed"])],
+    ids=["lone", "unreachable"],
+)
+def test_a_host_outside_every_rack_is_a_finding(mndiag, tmp_path, faults, status, codes):
+    scenario = hall(tmp_path, *faults, hosts="r[1-3]n[1-2];stray")
+    run = mndiag("--simulate", scenario, "--hostList", "r1n[1-2];stray", "--per-domain", "-j")
+    assert (run.status, run.result["status"], run.codes()) == (status, "Error", codes)
+    assert (rows(run.result), run.finding(codes[0])["where"]) == ([(["r1n1", "r1n2"], "Pass", 0)], ["stray"])
+
+
+def test_the_count_and_the_exclusions_are_the_whole_halls(mndiag, tmp_path):
+    words = ("inventory", "--simulate", hall(tmp_path), "--per-domain", "-j", "--exclude", "r2n1/0", "--expect-gpus")
+    assert mndiag(*words, "12").codes() == ["gpu-excluded"]
+    assert mndiag(*words, "14").status == 1
+
+
+def test_a_scenario_beyond_the_limit_is_refused_at_once(mndiag, tmp_path):
+    run = mndiag("--simulate", write_scenario(tmp_path, hosts="n[1-576]", gpus_per_host=9), "-j")
+    assert (run.status, "4,608 GPUs" in run.finding("bad-scenario")["message"]) == (255, True)
+
+
+def test_the_plans_size_is_known_before_it_is_built():
+    for items in (["targetNumPairs=-1"], ["targetNumPairs=7"], []):
+        inventory = survey(Scenario(), make_request(5, f"testcase={' '.join(TESTCASES)}", *items)).inventory()
+        assert len(plan_copies(inventory)) <= plan_size(inventory) <= 1.1 * len(plan_copies(inventory))
+    inventory = survey(Scenario(gpus_per_host=9), make_request(513, "gpuPairs=all")).inventory()
+    assert plan_size(inventory) > MOST_TRANSFERS
+    assert [each.code for each in preflight(inventory)] == ["too-large"]

@@ -1,0 +1,142 @@
+"""Inside a Slurm allocation, and the contract that srun shares with the other ways of reaching a host."""
+
+import json
+import sys
+from pathlib import Path
+
+import pytest
+from msgspec.structs import replace
+
+from mndiag.hosts.slurm import why_the_job_ended
+from mndiag.inventory.allocation import allocated
+from mndiag_workloads.host_report import Driver, GpuReport, HostReport
+from tests.command import Command, pairs, wait_for
+from tests.slurm import Slurm, why_no_slurm
+from tests.standins import gpu_uuid
+
+ROOT = Path(__file__).parent.parent
+
+
+@pytest.fixture(scope="module")
+def _slurm(_rig, tmp_path_factory):
+    if reason := why_no_slurm():
+        pytest.skip(reason)
+    slurm = Slurm(_rig, tmp_path_factory.mktemp("slurm"))
+    yield slurm
+    slurm.close()
+
+
+@pytest.fixture
+def slurm(rig, _slurm):
+    _slurm.await_idle()
+    yield _slurm
+    _slurm.run("scancel", "--user=root")
+
+
+def allocate(slurm, folder, gpus, *words):
+    prefix = [*slurm.rig.hub.prefix(folder), "salloc", "-Q", "-N2", f"--gres=gpu:{gpus}"]
+    return Command(folder, *words, "-j", prefix=prefix, environment=slurm.environment, mark=slurm.rig.mark)
+
+
+def test_the_main_job_tests_the_allocated_gpus_and_no_others(slurm, tmp_path):
+    slurm.rig.configure({"cuda_reversed": 1})
+    for node in slurm.nodes:
+        node.gpus.occupy(3, node.sshd.pid)
+        node.at_login("exit 1")
+    run = allocate(slurm, tmp_path, 2, "--run", "bandwidth", "-p", "bandwidth.bufferSize=1").finish()
+    assert (run.status, run.result["pairs"]) == (0, pairs(12, 12)), run.stdout
+    expected = [f"{node.name}/{index}" for node in slurm.nodes for index in (0, 1)]
+    assert [(gpu["id"], gpu["uuid"]) for gpu in run.result["gpus"]] == [(gpu, gpu_uuid(gpu)) for gpu in expected]
+    run.await_no_trace()
+
+
+def test_scancel_ends_the_run_as_a_signal_does(slurm, tmp_path):
+    """Under salloc the head itself gets no signal."""
+    slurm.rig.configure({"sample_ms": 300})
+    run = allocate(slurm, tmp_path, 2, "--gpuPairs", "all")
+    run.await_outcomes(2)
+    slurm.run("scancel", "--user=root")
+    run.finish().await_no_trace()
+    result = json.loads((run.run_dir / "result.json").read_text())["mndiag"]
+    assert (result["exit_status"], result["status"], result["culprits"]) == (253, "Error", [])
+    assert {each["code"] for each in result["findings"] if each["severity"] == "error"} == {"interrupted"}
+    assert result["pairs"]["passed"] >= 1
+    assert [node.leftovers() for node in slurm.nodes] == [[], []]
+
+
+def test_the_sbatch_example_leaves_its_reports_when_it_is_cancelled(slurm, tmp_path):
+    (tmp_path / "gpus.toml").write_text('transport = "ssh"\ngpus_per_host = 4')
+    words = "sbatch", "--nodes=2", ROOT / "examples/accept.sbatch", "--simulate", "gpus.toml"
+    assert slurm.run(*words, cwd=tmp_path, PATH=f"{Path(sys.executable).parent}:/usr/bin:/bin").returncode == 0
+    wait_for(lambda: any("Soaked" in each.read_text() for each in tmp_path.glob("logs/*/journal.jsonl")), "the soak")
+    slurm.run("scancel", "--user=root")
+    assert "interrupted" in wait_for(lambda: next(tmp_path.glob("mndiag-*.xml"), None), "the report").read_text()
+    result = json.loads(next(tmp_path.glob("logs/*/result.json")).read_text())["mndiag"]
+    assert (result["exit_status"], result["status"], result["pairs"]) == (253, "Error", pairs(28, 28))
+
+
+CONTRACT = """
+import contextlib, json, sys
+from mndiag.hosts.reach import Reach, start_shell
+host, reach = sys.argv[1], Reach(**json.loads(sys.argv[2]))
+def start(script):
+    with contextlib.ExitStack() as stack:
+        return start_shell(host, None, reach, script, stack)
+def rest(channel):
+    return b"".join(iter(channel.receive, b""))
+channel = start("read line; echo \\"$line\\"; wc -c; head -c 1000000 /dev/zero; echo complaint >&2; exit 7")
+channel.send(b"it's $HOME\\n")
+said = [channel.receive().decode()]
+channel.send(bytes(range(256)) * 4096)
+channel.end_input()
+count, _, zeros = rest(channel).partition(b"\\n")
+status, complaints = channel.ending()
+said += [int(count), zeros == bytes(1000000), status, complaints.splitlines()[0]]
+channel = start("echo up; exec cat")
+channel.receive()
+channel.close()
+print(json.dumps([*said, rest(channel).decode(), type(channel).__name__]))
+"""
+
+
+@pytest.mark.parametrize("way", ["local", "paramiko", "ssh", "srun"])
+def test_every_way_to_a_host_keeps_one_contract(slurm, way):
+    """A line comes back at once; bytes pass unchanged both ways; the end of input, the status and stderr arrive."""
+    if way == "ssh":
+        slurm.rig.write_config("Host node01\n  SetEnv BEYOND=paramiko")
+    reach = {"all_local": way == "local", "slurm": way == "srun", "ssh_config": str(slurm.rig.config)}
+    job = ("salloc", "-Q", "-N2") if way == "srun" else ()
+    done = slurm.run(*job, sys.executable, "-c", CONTRACT, "node01", json.dumps(reach))
+    kind = "ParamikoChannel" if way == "paramiko" else "ProcessChannel"
+    assert json.loads(done.stdout or "null") == ["it's $HOME\n", 1 << 20, True, 7, "complaint", "", kind], done.stderr
+
+
+@pytest.mark.parametrize(
+    ("said", "cause"),
+    [
+        ("slurmstepd: error: *** STEP 7.0 ON n1 CANCELLED AT 2026-01-01T00:00:00 DUE TO TIME LIMIT ***", "time limit"),
+        ("srun: Job step aborted: Waiting up to 32 seconds for job step to finish.", "was ended"),
+        ("slurmstepd: error: *** STEP 7.0 ON n1 CANCELLED AT 2026-01-01T00:00:00 DUE TO NODE FAILURE ***", "none"),
+        ("srun: error: n1: task 0: Killed", "none"),
+    ],
+)
+def test_only_the_end_of_the_job_counts_as_an_interruption(said, cause):
+    assert cause in (why_the_job_ended(said) or "none")
+
+
+@pytest.mark.parametrize(
+    ("mask", "shown", "openable", "kept", "due"),
+    [
+        ("1,3", (0, 1, 2, 3), 4, [1, 3], 2),
+        ("GPU-2a,GPU-0a", (0, 1, 2, 3), 4, [0, 2], 2),
+        ("0,1", (2, 3), 2, [2, 3], 2),
+        (None, (2, 3), 2, [2, 3], 2),
+        ("NoDevFiles", (0, 1, 2, 3), 4, [], 0),
+        ("0,1,2,3", (0, 1, 2), 3, [0, 1, 2], 4),
+        (None, (0, 1, 2), 4, [0, 1, 2], 4),
+    ],
+)
+def test_the_jobs_share_with_and_without_a_device_cgroup(mask, shown, openable, kept, due):
+    driver = Driver(gpus=tuple(GpuReport(index, f"GPU-{index}abc") for index in shown), gpus_on_bus=4)
+    share = allocated(HostReport(replace(driver, openable_gpus=openable), cuda_mask=mask)).driver
+    assert ([gpu.index for gpu in share.gpus], share.gpus_on_bus) == (kept, due)
