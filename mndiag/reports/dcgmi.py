@@ -1,22 +1,37 @@
-"""What dcgmi's table and JSON share: numbered hosts, and a short list of errors."""
+"""What dcgmi's table, JSON and logs share: numbered hosts, pairs, and a short list of errors."""
 
+import re
+from collections import defaultdict
 from typing import NamedTuple
 
 from mndiag.findings import Exit, Finding, statuses
+from mndiag.journal.folder import log_names
 from mndiag.request.names import host_of
+from mndiag.request.parameters import RUN_NAME
 from mndiag.result.records import GpuResult, HostResult, Result
 
 TEST_NAME = "MNNVBANDWIDTH"
 MOST_ERRORS = 32
-_MOST_CHARACTERS = 511
+MOST_CHARACTERS = 511
 
 
 class Error(NamedTuple):
-    # Empty for an error of the whole run; both ends of a failed pair; else the one GPU.
+    # Empty for an error of the whole run; both ends of a pair that failed in all-pairs mode; else the one GPU.
     gpus: tuple[str, ...]
     text: str
     # Set on the entry that stands for those left out.
     omitted: int = 0
+    # Set when MPI failed and nothing else is on record.
+    is_mpi: bool = False
+
+
+def run_name(result: Result) -> str:
+    return str(result.request["parameters"].get("run", RUN_NAME)) if result.request else RUN_NAME
+
+
+def log_paths(result: Result) -> dict[str, str]:
+    names = log_names(run_name(result))
+    return {stream: f"{result.run_dir}/{name}" for stream, name in names.items()} if result.run_dir else {}
 
 
 def is_all_pairs(result: Result) -> bool:
@@ -37,7 +52,8 @@ def gpu_index(gpu: GpuResult) -> int:
 
 def hosts_with_gpus(result: Result) -> list[tuple[HostResult, list[GpuResult]]]:
     """A host's place in this list is its `host_id`."""
-    hosts = sorted(result.hosts, key=lambda host: host.name) if is_all_pairs(result) else result.hosts
+    by_name = is_all_pairs(result) or run_name(result) != RUN_NAME
+    hosts = sorted(result.hosts, key=lambda host: host.name) if by_name else result.hosts
     gpus: dict[str, list[GpuResult]] = {host.name: [] for host in hosts}
     for gpu in result.gpus:
         gpus[host_of(gpu.id)].append(gpu)
@@ -48,19 +64,29 @@ def halting_findings(result: Result) -> list[Finding]:
     return [each for each in result.findings if statuses([each]) - {Exit.FAIL, Exit.FILE}]
 
 
+def _mpi_error(result: Result, failures: list[Finding]) -> Error:
+    causes = " ".join(each.message for each in failures)
+    code = re.search(r"mpirun exited with status (\d+)", causes)
+    logs = f"see {' and '.join(log_paths(result).values())}. " if result.run_dir else ""
+    return Error((), f"{f'MPI exited with code: {code[1]}' if code else 'MPI failed'}; {logs}{causes}", is_mpi=True)
+
+
 def errors(result: Result) -> list[Error]:
     """Failed pairs, and whatever else fails the run. Diagnoses of those pairs are not repeated."""
+    failures = [each for each in result.findings if statuses([each]) == {Exit.FAIL}]
+    if {each.code for each in failures} == {"workload-failed"}:
+        return [_mpi_error(result, failures)]
     pairs = [each for each in result.findings if each.code == "transfer-failed"]
     covered = {place for each in pairs for gpu in each.where for place in (gpu, host_of(gpu))}
     gpus = {gpu.id for gpu in result.gpus if gpu.status == "Fail"}
     found = [
         Error(each.where if len(each.where) == 1 and each.where[0] in gpus else (), each.message)
-        for each in result.findings
-        if statuses([each]) == {Exit.FAIL}
-        and each.code != "transfer-failed"
-        and not (each.where and covered.issuperset(each.where))
+        for each in failures
+        if each.code != "transfer-failed" and not (each.where and covered.issuperset(each.where))
     ]
-    found += [Error(each.where, each.message) for each in pairs]
+    # Outside all-pairs mode dcgmi charges an error to the GPU whose rank reports it.
+    ends = 2 if is_all_pairs(result) else 1
+    found += [Error(each.where[:ends], each.message) for each in pairs]
     if len(found) > MOST_ERRORS:
         omitted = len(found) - (MOST_ERRORS - 1)
         found[MOST_ERRORS - 1 :] = [
@@ -70,4 +96,31 @@ def errors(result: Result) -> list[Error]:
 
 
 def clipped(text: str) -> str:
-    return text if len(text) <= _MOST_CHARACTERS else f"{text[: _MOST_CHARACTERS - 3]}..."
+    return text if len(text) <= MOST_CHARACTERS else f"{text[: MOST_CHARACTERS - 3]}..."
+
+
+def _endpoint(side: str, gpu: GpuResult) -> str:
+    uuid = re.sub(r"[^\w-]", "_", gpu.uuid or "", flags=re.ASCII)
+    return f"{side}_host={host_of(gpu.id)} {side}_gpu={gpu_index(gpu)} {side}_uuid={uuid}"
+
+
+def pair_lines(result: Result) -> str:
+    """dcgmi's log line for each pair that passed or failed in all-pairs mode, in its order.
+
+    A pair has no process of its own here, so the keys that describe one stay empty.
+    """
+    if not is_all_pairs(result):
+        return ""
+    gpus = sorted(result.gpus, key=lambda gpu: (host_of(gpu.id), gpu_index(gpu)))
+    places = {gpu.id: place for place, gpu in enumerate(gpus)}
+    seen: dict[tuple[int, int], set[str]] = defaultdict(set)
+    for each in result.transfers:
+        one, other = places[each.source], places[each.destination]
+        seen[(one, other) if one < other else (other, one)].add(each.status)
+    firsts, seconds = ([_endpoint(side, gpu) for gpu in gpus] for side in ("first", "second"))
+    return "".join(
+        f"PAIR sequence={sequence} total={len(seen)} {firsts[first]} {seconds[second]} command= launch_status= pid= "
+        f"wait_status= exit_status= cleanup_status= status={'FAIL' if 'Fail' in found else 'PASS'} raw=\n"
+        for sequence, ((first, second), found) in enumerate(sorted(seen.items()), 1)
+        if "Fail" in found or ("Pass" in found and "Not Run" not in found)
+    )

@@ -28,9 +28,13 @@ def _text(error: dcgmi.Error) -> str:
 def _test(result: Result) -> dict[str, Any]:
     warnings: dict[str, list[dict[str, Any]]] = {}
     global_errors = []
+    mpi: dict[str, Any] = {}
     for error in dcgmi.errors(result):
         item = _WORKLOAD_ERROR | {"warning": _text(error)}
-        if len(error.gpus) == 1 or (error.gpus and not dcgmi.is_all_pairs(result)):
+        if error.is_mpi:
+            mpi["mpi_error"] = {"error_category": "MPI", "warning": item["warning"]}
+            item |= mpi["mpi_error"]
+        if len(error.gpus) == 1:
             warnings.setdefault(error.gpus[0], []).append(item)
         else:
             global_errors.append(item | {"host_id": 0})
@@ -41,7 +45,8 @@ def _test(result: Result) -> dict[str, Any]:
         if result.status != "Skip"
     ]
     status = "Fail" if result.status == "Error" else result.status
-    test = _present(name=dcgmi.TEST_NAME, status=status, test_summary={"status": status}, results=results)
+    name = dcgmi.run_name(result).upper()
+    test = _present(name=name, status=status, test_summary={"status": status}, results=results, **mpi)
     return _present(test_categories=[{"category": "Multi-Node Tests", "tests": [test]}], global_errors=global_errors)
 
 

@@ -1,12 +1,17 @@
-"""dcgmi's table, cell for cell."""
+"""dcgmi's table, cell for cell, but folded when there are too many hosts to read."""
 
+import re
+from collections import Counter
 from collections.abc import Iterator
 
-from mndiag.journal.folder import LOGS
+from mndiag.findings import counted
 from mndiag.reports import dcgmi
-from mndiag.result.records import Result
+from mndiag.request.names import fold, host_of
+from mndiag.result.records import GpuResult, HostResult, Result
 
 _LABEL, _VALUE, _WRAP = 25, 46, 45
+_MOST_HOSTS_UNFOLDED = 32
+_MOST_WHEN_FOLDED = 12
 _RULE = f"+{'-' * (_LABEL + 2)}+{'-' * (_VALUE + 2)}+"
 
 
@@ -30,11 +35,18 @@ def _wrapped(labels: list[str], text: str) -> Iterator[str]:
         yield _row("".join(labels[number : number + 1]), "".join(pieces[number : number + 1]))
 
 
+def _host_list(names: list[str]) -> list[str]:
+    if len(names) <= _MOST_HOSTS_UNFOLDED:
+        return [f"{host_id}: {name}" for host_id, name in enumerate(names)]
+    rows = re.findall(rf".{{1,{_VALUE - 1}}}(?:,|$)|.{{{_VALUE}}}", fold(names))
+    return rows if len(rows) <= _MOST_WHEN_FOLDED else [*rows[: _MOST_WHEN_FOLDED - 1], "... see result.json"]
+
+
 def _metadata(result: Result) -> Iterator[str]:
     hosts = dcgmi.hosts_with_gpus(result)
     drivers = {host.driver_version or "unknown" for host, _ in hosts}
     yield _section("Metadata")
-    yield _row(f"{dcgmi.TEST_NAME} Test", "Fail" if result.status == "Error" else result.status)
+    yield _row(f"{dcgmi.run_name(result).upper()} Test", "Fail" if result.status == "Error" else result.status)
     if len(drivers) == 1:
         yield _row("Driver Version", *drivers)
         yield _row("DCGM Version", f"mndiag {result.version}")
@@ -46,29 +58,63 @@ def _metadata(result: Result) -> Iterator[str]:
         yield _row("Pairs Failed", result.pairs.failed)
         if result.pairs.untested:
             yield _row("Pairs Untested", result.pairs.untested)
-    for host_id, (host, _) in enumerate(hosts):
-        yield _row("" if host_id else "Host List", f"{host_id}: {host.name}")
+    for number, text in enumerate(_host_list([host.name for host, _ in hosts])):
+        yield _row("" if number else "Host List", text)
     if hosts:
-        yield _row("Total GPUs", len(result.gpus))
+        yield _row("Total GPUs", 0 if result.status == "Skip" else len(result.gpus))
 
 
-def _host_details(result: Result, errors: list[dcgmi.Error]) -> Iterator[str]:
-    drivers_differ = len({host.driver_version for host in result.hosts}) > 1
-    yield _section("Host Details")
-    for host_id, (host, gpus) in enumerate(dcgmi.hosts_with_gpus(result)):
-        found = {gpu.status for gpu in gpus}
-        yield _row(f"Host {host_id}", next((each for each in ("Fail", "Not Run", "Pass") if each in found), "Skip"))
-        if drivers_differ:
-            yield _row("  Driver Version", host.driver_version or "unknown")
-            yield _row("  DCGM Version", f"mndiag {result.version}")
-        if found == {"Pass"}:
-            yield _row(f"  GPUs: {', '.join(str(dcgmi.gpu_index(gpu)) for gpu in gpus)}", "Pass")
-            continue
+def _host_status(gpus: list[GpuResult]) -> str:
+    found = {gpu.status for gpu in gpus}
+    return next((each for each in ("Fail", "Not Run", "Pass") if each in found), "Skip")
+
+
+def _gpu_rows(result: Result, gpus: list[GpuResult], errors: list[dcgmi.Error]) -> Iterator[str]:
+    if result.status == "Skip" or not gpus:
+        yield _row("  GPUs", "No GPU results available")
+    elif all(gpu.status == "Pass" for gpu in gpus):
+        yield _row(f"  GPUs: {', '.join(str(dcgmi.gpu_index(gpu)) for gpu in gpus)}", "Pass")
+    else:
         for gpu in gpus:
             yield _row(f"  GPU {dcgmi.gpu_index(gpu)}", gpu.status)
             for error in errors:
                 if error.gpus == (gpu.id,):
                     yield from _wrapped([], error.text)
+
+
+def _worth_showing(result: Result, hosts: list[tuple[HostResult, list[GpuResult]]]) -> list[int]:
+    """One dead GPU fails a pair on every host, so the culprits' hosts are chosen first."""
+    blamed = {host_of(place) for each in result.culprits for place in each.where}
+    ranked = sorted(
+        (host.name not in blamed, status != "Fail", host_id)
+        for host_id, (host, gpus) in enumerate(hosts)
+        if (status := _host_status(gpus)) != "Pass"
+    )
+    return sorted(host_id for *_, host_id in ranked[:_MOST_WHEN_FOLDED])
+
+
+def _host_details(result: Result, errors: list[dcgmi.Error]) -> Iterator[str]:
+    hosts = dcgmi.hosts_with_gpus(result)
+    drivers_differ = len({host.driver_version for host in result.hosts}) > 1
+    folded = len(hosts) > _MOST_HOSTS_UNFOLDED
+    shown = _worth_showing(result, hosts) if folded else range(len(hosts))
+    yield _section("Host Details")
+    for host_id in shown:
+        host, gpus = hosts[host_id]
+        no_result = not gpus and result.status in ("Fail", "Error")
+        yield _row(f"Host {host_id}", "No host result available" if no_result else _host_status(gpus))
+        if folded:
+            yield _row("  Name", host.name)
+        if drivers_differ:
+            yield _row("  Driver Version", host.driver_version or "unknown")
+            yield _row("  DCGM Version", f"mndiag {result.version}")
+        if not no_result:
+            yield from _gpu_rows(result, gpus, [] if folded else errors)
+    if rest := Counter(_host_status(gpus) for host_id, (_, gpus) in enumerate(hosts) if host_id not in shown):
+        shares = ", ".join(f"{count} {status}" for status, count in sorted(rest.items()))
+        yield _row(
+            counted(rest.total(), "other host" if shown else "host"), shares if len(rest) > 1 else next(iter(rest))
+        )
 
 
 def _error_summary(result: Result, errors: list[dcgmi.Error]) -> Iterator[str]:
@@ -81,8 +127,10 @@ def _error_summary(result: Result, errors: list[dcgmi.Error]) -> Iterator[str]:
             host, _, index = error.gpus[0].rpartition("/")
             labels = [f"Host {host_ids[host]} (GPU {index})"]
         else:
-            labels = ["GPU Pairs" if error.omitted else "Global Error"]
+            labels = ["GPU Pairs" if error.omitted else "MPI Error" if error.is_mpi else "Global Error"]
         yield from _wrapped(labels, error.text)
+    if not any(error.gpus or error.omitted or error.is_mpi for error in errors):
+        yield _row("GPU Errors", "No GPU-specific errors reported")
 
 
 def render_table(result: Result) -> list[str]:
@@ -93,5 +141,5 @@ def render_table(result: Result) -> list[str]:
     if errors:
         lines += _error_summary(result, errors)
     if dcgmi.is_all_pairs(result) and result.run_dir:
-        lines += [_section("Log Files"), *(_row(stream, f"{result.run_dir}/{name}") for stream, name in LOGS.items())]
+        lines += [_section("Log Files"), *(_row(*each) for each in dcgmi.log_paths(result).items())]
     return [*lines, _RULE]
