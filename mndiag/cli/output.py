@@ -5,6 +5,7 @@ import errno
 import importlib
 import os
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TextIO
 
@@ -40,33 +41,41 @@ def _exit_status(status: int, style: Style) -> int:
     return as_dcgmi.get(status, status) if style.dcgmi_status else status
 
 
-def _write_files(result: Result, style: Style) -> Result:
-    """Also for a refusal, so that CI never finds an earlier run's pass in their place."""
-    problems = []
-    for kind, path in style.files:
+def _with_problem(result: Result, problem: Finding) -> Result:
+    _write(sys.stderr, as_text(render_finding(problem, wrap=False)).encode())
+    status = min(Exit(result.exit_status), Exit.FILE, key=list(Exit).index)
+    return replace(result, findings=(problem, *result.findings), exit_status=int(status))
+
+
+def _write_files(result: Result, files: Sequence[tuple[str, str]]) -> tuple[Result, list[tuple[str, str]]]:
+    """The result with what could not be written, and the files that could be written again."""
+    written = []
+    for kind, path in files:
         try:
             write_whole(Path(path), importlib.import_module(f"mndiag.reports.{kind}").render(result))
         except OSError as error:
             remedy = "Name another file; `mndiag report` writes it from the run folder."
-            problems.append(finding("cannot-write", f"Cannot write {quoted(path)}: {error.strerror}.", remedy=remedy))
-            _write(sys.stderr, as_text(render_finding(problems[-1], wrap=False)).encode())
-    if not problems:
-        return result
-    status = min(Exit(result.exit_status), Exit.FILE, key=list(Exit).index)
-    return replace(result, findings=(*problems, *result.findings), exit_status=int(status))
+            problem = finding("cannot-write", f"Cannot write {quoted(path)}: {error.strerror}.", remedy=remedy)
+            result = _with_problem(result, problem)
+        else:
+            written += [(kind, path)] * os.path.isfile(path)
+    return result, written
 
 
 def show(result: Result, text: str, style: Style) -> int:
-    result = _write_files(result, style)
-    status = result.exit_status
+    # Also for a refusal, so that CI never finds an earlier run's pass in the files' place.
+    shown, written = _write_files(result, style.files)
     if not style.json and sys.stdout is not None and sys.stdout.isatty():
         from mndiag.reports.colour import colourise
 
         text = colourise(text)
-    if not _write(sys.stdout, render_json(result) if style.json else text.encode()):
-        _write(sys.stderr, b"Error: the report could not be written to stdout.\n")
-        status = min(Exit(status), Exit.FILE, key=list(Exit).index)
-    return _exit_status(int(status), style)
+    if not _write(sys.stdout, render_json(shown) if style.json else text.encode()):
+        remedy = "Free some space, or send it elsewhere."
+        shown = _with_problem(shown, finding("cannot-write", "The report could not be written to stdout.", (), remedy))
+    if shown is not result:
+        # No file may show a pass when the exit status does not.
+        shown, _ = _write_files(shown, written)
+    return _exit_status(shown.exit_status, style)
 
 
 def show_refusal(problem: Finding, style: Style) -> int:

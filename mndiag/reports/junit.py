@@ -1,0 +1,228 @@
+"""JUnit XML for Jenkins and GitLab. Bad hardware is a failure; what could not be tested is an error."""
+
+import io
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple
+
+import junitparser
+from msgspec.structs import replace
+
+from mndiag.findings import Exit, Finding, counted, statuses
+from mndiag.inventory.grouping import grouped
+from mndiag.reports.dcgmi import is_inventory
+from mndiag.reports.text import SIMULATED, printable
+from mndiag.request.names import host_of
+from mndiag.result.records import Culprit, GpuResult, Result, Transfer
+from mndiag_workloads.selftest.check import Check
+
+_ELEMENTS = {"failure": junitparser.Failure, "error": junitparser.Error, "skipped": junitparser.Skipped}
+# As errors these fail the run, though they say nothing against the hardware.
+_NOT_TESTED = ("waived", "untested", "unknown")
+# GitLab refuses a file of 30 MB, and one finding can be told of thousands of GPUs.
+_MOST_OF_A_RUN = 40
+_MOST_OF_A_PART = 3
+_MOST_CHARACTERS = 1000
+
+
+class _Outcome(NamedTuple):
+    kind: Literal["passed", "failure", "error", "skipped"]
+    # The first is the summary.
+    lines: Sequence[str] = ()
+    code: str | None = None
+
+
+class _Case(NamedTuple):
+    group: str
+    name: str
+    outcome: _Outcome
+
+
+def _clean(line: str) -> str:
+    """Both readers would take [[ATTACHMENT|path]] as an order to publish that file."""
+    line = line if len(line) <= _MOST_CHARACTERS else f"{line[: _MOST_CHARACTERS - 3]}..."
+    return printable(line).replace("[[ATTACHMENT", "[ [ATTACHMENT")
+
+
+def _is_hardware(found: Finding) -> bool:
+    return statuses([found]) == {Exit.FAIL} and found.code not in _NOT_TESTED
+
+
+def _told(findings: Sequence[Finding], culprits: dict[Finding, Culprit], most: int) -> list[str]:
+    lines = []
+    for found in findings[:most]:
+        culprit = culprits.get(found)
+        doubt = " (not certain)" if culprit and not culprit.certain else ""
+        lines += [f"{found.message} [{found.code}]{doubt}", f"  Next: {found.remedy}"]
+        if culprit and culprit.began_s is not None:
+            lines.append(f"  It began {culprit.began_s:.0f} s into the soak.")
+        if culprit and culprit.reproduce:
+            lines.append(f"  Reproduce: {culprit.reproduce}")
+    return lines + [f"... and {len(findings) - most:,} more; see result.json."] * (len(findings) > most)
+
+
+def _completion(result: Result, hardware_failed: bool) -> _Outcome:
+    """Whatever else is wrong with a run whose status is not 0 is told here."""
+    if obstacles := [each for each in result.findings if each.severity == "error" and not _is_hardware(each)]:
+        return _Outcome("error", _told(obstacles, {}, _MOST_OF_A_RUN), obstacles[0].code)
+    if result.exit_status and not (hardware_failed and result.complete):
+        reasons = [each for each in result.findings if each.code in ("nothing-to-test", *_NOT_TESTED)]
+        pairs = f"{result.pairs.passed:,} of {counted(result.pairs.planned, 'pair')} passed"
+        summary = f"Not a pass: {result.status}, with exit status {result.exit_status}; {pairs}."
+        return _Outcome("error", [*_told(reasons, {}, _MOST_OF_A_RUN), summary], reasons[0].code if reasons else None)
+    return _Outcome("skipped", ["Nothing was tested."]) if result.status == "Skip" else _Outcome("passed")
+
+
+def _hardware(result: Result, culprits: dict[Finding, Culprit]) -> _Outcome:
+    faults = sorted(
+        dict.fromkeys(filter(_is_hardware, (*culprits, *result.findings))),
+        key=lambda each: each.code == "transfer-failed",
+    )
+    drain = [f"Hosts to drain: {result.drain}"] * bool(result.drain)
+    if faults:
+        return _Outcome("failure", _told(faults, culprits, _MOST_OF_A_RUN) + drain, faults[0].code)
+    if result.pairs.failed or (result.status == "Fail" and not statuses(result.findings)):
+        return _Outcome("failure", [f"Fail, with {counted(result.pairs.failed, 'failed pair')}; see result.json."])
+    if result.status == "Pass" and not is_inventory(result):
+        return _Outcome("passed", [f"Not exercised: {each}." for each in result.not_exercised])
+    return _Outcome("skipped", ["The run gives no verdict on the hardware."])
+
+
+def _testcase(transfers: list[Transfer], complete: bool) -> _Outcome:
+    counts: Counter[str] = Counter(each.status for each in transfers)
+    words = {"Fail": "failed", "Not Run": "not run", "Skip": "waived", "Pass": "passed"}
+    shares = ", ".join(f"{counts[status]:,} {word}" for status, word in words.items() if counts[status])
+    lines = [f"{counted(len(transfers), 'transfer')}: {shares}."]
+    worst = next((status for status in words if status in counts), None)
+    examples = [each for each in transfers if each.status == worst != "Pass"][:_MOST_OF_A_PART]
+    lines += [f"From {each.source} to {each.destination}: {each.reason}" for each in examples]
+    if worst == "Fail":
+        return _Outcome("failure", lines, "transfer-failed")
+    if worst == "Not Run" and not complete:
+        return _Outcome("error", lines, "untested")
+    return _Outcome("passed" if worst == "Pass" else "skipped", lines)
+
+
+def _soak(result: Result, culprits: dict[Finding, Culprit]) -> _Outcome:
+    if faults := [found for found, each in culprits.items() if each.began_s is not None and _is_hardware(found)]:
+        return _Outcome("failure", _told(faults, culprits, _MOST_OF_A_RUN), faults[0].code)
+    if result.status == "Pass":
+        return _Outcome("passed")
+    return _Outcome("skipped", ["The run did not pass, but no fault is dated to the soak."])
+
+
+def _gpu(gpu: GpuResult, named: list[Finding], culprits: dict[Finding, Culprit], diagnosed: bool) -> _Outcome:
+    """Both ends of a failed pair have the status Fail, but only what the diagnosis names is a failure here."""
+    part = f"{gpu.id}: {gpu.uuid}, serial {gpu.serial}, PCI {gpu.pci_bus_id}"
+    if faults := list(filter(_is_hardware, named)):
+        return _Outcome("failure", [*_told(faults, culprits, _MOST_OF_A_PART), part], faults[0].code)
+    if gpu.status == "Fail" and not diagnosed:
+        return _Outcome(
+            "failure", ["Transfers with it failed; the other end may be at fault.", part], "transfer-failed"
+        )
+    if gpu.status == "Fail":
+        return _Outcome("skipped", ["Transfers with it failed, but the diagnosis lays the blame elsewhere."])
+    if gpu.status != "Pass":
+        return _Outcome("skipped", ["It was not tested, or not to the end."])
+    kind: Literal["passed", "skipped"] = "skipped" if statuses(named) else "passed"
+    return _Outcome(kind, _told(named, culprits, _MOST_OF_A_PART))
+
+
+def _gpus(result: Result, culprits: dict[Finding, Culprit]) -> Iterator[_Case]:
+    named: dict[str, list[Finding]] = defaultdict(list)
+    for found in dict.fromkeys((*culprits, *result.findings)):
+        if found.severity != "note" and found.code != "transfer-failed":
+            culprit = culprits.get(found)
+            for place in found.where:
+                if culprit.kind not in ("fabric", "partition") if culprit else "/" in place:
+                    named[place].append(found)
+    diagnosed = any(map(_is_hardware, culprits))
+    for gpu in result.gpus:
+        yield _Case("gpus", gpu.id, _gpu(gpu, named[gpu.id] + named[host_of(gpu.id)], culprits, diagnosed))
+
+
+def _checks(checks: Sequence[Check]) -> Iterator[_Case]:
+    for name, alike in grouped(checks, lambda check: check.name).items():
+        # GitLab keeps only the first case of a name.
+        for number, check in enumerate(alike, 1):
+            outcome = _Outcome("passed" if check.status == "Pass" else "skipped", [check.detail])
+            if check.status == "Fail":
+                outcome = _Outcome("error" if check.refusal else "failure", [check.detail], check.refusal)
+            yield _Case("selftest", name if number == 1 else f"{name} ({number})", outcome)
+
+
+def _cases(result: Result) -> Iterator[_Case]:
+    culprits = {each.finding: each for each in result.culprits}
+    hardware = _hardware(result, culprits)
+    yield _Case("run", "hardware", hardware)
+    yield _Case("run", "completion", _completion(result, hardware.kind == "failure"))
+    if result.soak:
+        yield _Case("run", "soak", _soak(result, culprits))
+    for name, transfers in grouped(result.transfers, lambda each: each.testcase).items():
+        yield _Case("testcases", name, _testcase(transfers, result.complete))
+    yield from _gpus(result, culprits)
+    yield from _checks(result.selftest or ())
+
+
+def _by_rack(result: Result) -> Iterator[tuple[str | None, Result]]:
+    """The whole run, less the GPUs and transfers that belong to a rack; then each rack as a run of its own."""
+    if not result.domains:
+        yield None, result
+        return
+    racks = {host: number for number, domain in enumerate(result.domains) for host in domain.hosts}
+    gpus = grouped(result.gpus, lambda each: racks.get(host_of(each.id)))
+    transfers = grouped(result.transfers, lambda each: racks.get(host_of(each.executor)))
+    findings: dict[int | None, list[Finding]] = defaultdict(list)
+    for found in result.findings:
+        for rack in {racks.get(host_of(place)) for place in found.where}:
+            findings[rack].append(found)
+    yield None, replace(result, gpus=tuple(gpus.get(None, ())), transfers=tuple(transfers.get(None, ())))
+    culprits = {each.finding: each for each in result.culprits}
+    for number, domain in enumerate(result.domains):
+        own = {key: getattr(domain, key) for key in ("run_dir", "status", "exit_status", "complete", "pairs", "drain")}
+        own |= {"gpus": tuple(gpus.get(number, ())), "transfers": tuple(transfers.get(number, ()))}
+        own |= {"findings": tuple(findings[number]), "soak": domain.soak, "seconds": None}
+        yield domain.name, replace(result, **own, culprits=tuple(filter(None, map(culprits.get, findings[number]))))
+
+
+def _element(case: _Case, package: str, result: Result, may_fail: bool) -> junitparser.TestCase:
+    seconds = result.seconds if (case.group, case.name) == ("run", "completion") else None
+    element = junitparser.TestCase(_clean(case.name), f"{package}.{case.group}", seconds or 0.0)
+    kind, lines = case.outcome.kind, [_clean(line) for line in case.outcome.lines if line]
+    if kind == "passed":
+        if lines:
+            element.system_out = "\n".join(lines)
+        return element
+    code = case.outcome.code and _clean(case.outcome.code)
+    problem = _ELEMENTS[kind if may_fail else "skipped"]("SIMULATED: " * result.simulated + "".join(lines[:1]), code)
+    # GitLab shows the text and not the message.
+    problem.text = "\n".join([SIMULATED] * result.simulated + lines)
+    element.result = [problem]
+    return element
+
+
+def _suite(rack: str | None, result: Result, may_fail: bool) -> junitparser.TestSuite:
+    # GitLab shows only the class name, which Jenkins splits at its dots.
+    words = ["mndiag-SIMULATED" if result.simulated else "mndiag", *([] if rack is None else [rack.replace(".", "_")])]
+    package = _clean(".".join(words))
+    suite = junitparser.TestSuite(package)
+    if result.started:
+        suite.timestamp = _clean(result.started)
+    for key in ("version", "simulated", "status", "exit_status", "run_dir"):
+        if (value := getattr(result, key)) is not None:
+            suite.add_property(key, str(value).lower() if isinstance(value, bool) else _clean(str(value)))
+    suite.add_testcases([_element(case, package, result, may_fail) for case in _cases(result)])
+    if remarks := [each for each in result.findings if each.severity != "error"]:
+        text = "\n".join(map(_clean, _told(remarks, {}, _MOST_OF_A_RUN)))
+        suite.append(junitparser.SystemOut(text))  # type: ignore[no-untyped-call]
+    return suite
+
+
+def render(result: Result) -> bytes:
+    report = junitparser.JUnitXml("mndiag")
+    for rack, own in _by_rack(result):
+        report.add_testsuite(_suite(rack, own, may_fail=Exit.PASS not in (result.exit_status, own.exit_status)))
+    report.update_statistics()  # type: ignore[no-untyped-call]
+    file = io.BytesIO()
+    report.write(file)
+    return file.getvalue() + b"\n"

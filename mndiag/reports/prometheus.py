@@ -1,0 +1,171 @@
+"""Gauges for node_exporter's textfile collector. There is a series for a GPU, but never for a pair."""
+
+import contextlib
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+from typing import get_args
+
+from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from mndiag.findings import Severity
+from mndiag.reports import dcgmi
+from mndiag.reports.text import printable
+from mndiag.request.names import host_of
+from mndiag.result.records import DomainResult, Result, SoakResult, Status, Verdict
+
+METRICS = {
+    "info": "The version of mndiag and the diagnostic that it ran.",
+    "passed": "1 only for a complete pass with exit status 0. An inventory or a dry run is 0.",
+    "status": "1 for the verdict, 0 for the others.",
+    "exit_status": "The exit status, before --exit-status dcgmi.",
+    "complete": "1 if the run reached its end.",
+    "simulated": "1 if no real GPU was tested.",
+    "start_time_seconds": "When the run began, since the Unix epoch.",
+    "duration_seconds": "How long the run took.",
+    "pairs": "Pairs of GPUs, by outcome.",
+    "transfers": "Transfers, by testcase and status.",
+    "findings": "Findings, by severity.",
+    "finding": "Findings of one code.",
+    "culprits": "Culprits, by whether they are certain.",
+    "culprit": "Culprits that name this host or GPU. The fabric and a partition name neither.",
+    "healthy_bandwidth_bytes_per_second": "The rate that slowness is judged against.",
+    "gpu_info": "The GPU in this place.",
+    "gpu_passed": "1 if the GPU passed. Both ends of a failed pair are 0: mndiag_culprit has the blame.",
+    "gpu_bandwidth_bytes_per_second": "The median of the transfers to and from the GPU.",
+    "gpu_latency_seconds": "The median of the loads by and from the GPU.",
+    "rack_passed": "1 only for a complete pass of this rack.",
+    "rack_status": "1 for the rack's verdict, 0 for the others.",
+    "rack_exit_status": "The exit status that the rack alone would have.",
+    "rack_pairs": "The rack's pairs of GPUs, by outcome.",
+    "soak_duration_seconds": "How long the soak lasted.",
+    "soak_lowest_bandwidth_bytes_per_second": "The GPU's rate in its slowest window of the soak.",
+    "soak_highest_temperature_celsius": "The GPU's highest reading in the soak.",
+}
+_Labels = dict[str, str]
+_Sample = tuple[str, _Labels, float]
+_GIGA = 1e9
+
+
+def _verdict(prefix: str, labels: _Labels, judged: Result | DomainResult, tested: bool) -> Iterator[_Sample]:
+    yield f"{prefix}passed", labels, tested and judged.status == "Pass" and judged.complete and not judged.exit_status
+    yield f"{prefix}exit_status", labels, judged.exit_status
+    for status in get_args(Verdict):
+        yield f"{prefix}status", labels | {"status": status}, judged.status == status
+    for outcome in ("passed", "failed", "untested"):
+        yield f"{prefix}pairs", labels | {"outcome": outcome}, getattr(judged.pairs, outcome)
+    for testcase, rate in judged.healthy_gb_per_s.items():
+        yield "healthy_bandwidth_bytes_per_second", labels | {"testcase": testcase}, round(rate * _GIGA)
+
+
+def _run(result: Result) -> Iterator[_Sample]:
+    diagnostic = "inventory" if dcgmi.is_inventory(result) else dcgmi.run_name(result) if result.request else ""
+    yield "info", {"version": result.version, "diagnostic": "selftest" if result.selftest else diagnostic}, 1
+    yield "complete", {}, result.complete
+    yield "simulated", {}, result.simulated
+    with contextlib.suppress(ValueError):
+        yield "start_time_seconds", {}, datetime.fromisoformat(result.started or "").timestamp()
+    if result.seconds is not None:
+        yield "duration_seconds", {}, result.seconds
+    counts = Counter((each.testcase, each.status) for each in result.transfers)
+    for testcase in dict.fromkeys(testcase for testcase, _ in counts):
+        for status in get_args(Status):
+            yield "transfers", {"testcase": testcase, "status": status}, counts[testcase, status]
+
+
+def _place(place: str) -> _Labels:
+    return {"host": host_of(place), "gpu": place if "/" in place else ""}
+
+
+def _diagnosis(result: Result) -> Iterator[_Sample]:
+    for severity in get_args(Severity):
+        yield "findings", {"severity": severity}, sum(each.severity == severity for each in result.findings)
+    for (code, severity), count in Counter((each.code, each.severity) for each in result.findings).items():
+        yield "finding", {"code": code, "severity": severity}, count
+    for certain in (True, False):
+        yield "culprits", {"certain": str(certain).lower()}, sum(each.certain == certain for each in result.culprits)
+    named = Counter(
+        (place, each.kind, each.finding.code, each.finding.severity, str(each.certain).lower())
+        for each in result.culprits
+        for place in (("",) if each.kind in ("fabric", "partition") else each.where)
+    )
+    for (place, *values), count in named.items():
+        yield "culprit", _place(place) | dict(zip(("kind", "code", "severity", "certain"), values, strict=True)), count
+
+
+def _gpus(result: Result) -> Iterator[_Sample]:
+    """A median, so that one slow partner does not mark a healthy GPU."""
+    racks = {host: domain.name for domain in result.domains for host in domain.hosts}
+    for gpu in result.gpus:
+        facts = {"uuid": gpu.uuid, "serial": gpu.serial, "sku": gpu.sku, "rack": racks.get(host_of(gpu.id))}
+        yield "gpu_info", _place(gpu.id) | {key: value or "" for key, value in facts.items()}, 1
+        yield "gpu_passed", _place(gpu.id), gpu.status == "Pass"
+    rates: dict[tuple[str, str], list[float]] = defaultdict(list)
+    latencies: dict[tuple[str, str], list[float]] = defaultdict(list)
+    for each in result.transfers:
+        figures, figure = (latencies, each.latency_ns) if each.latency_ns else (rates, each.gb_per_s)
+        if figure is not None:
+            figures[each.source, each.testcase].append(figure)
+            figures[each.destination, each.testcase].append(figure)
+    for (place, testcase), values in rates.items():
+        labels = _place(place) | {"testcase": testcase}
+        yield "gpu_bandwidth_bytes_per_second", labels, round(statistics.median(values) * _GIGA)
+    for (place, testcase), values in latencies.items():
+        yield "gpu_latency_seconds", _place(place) | {"testcase": testcase}, statistics.median(values) / _GIGA
+
+
+def _readings(values: Iterable[float | None]) -> list[float]:
+    return [value for value in values if value is not None]
+
+
+def _soak(soak: SoakResult | None, labels: _Labels) -> Iterator[_Sample]:
+    if soak is None:
+        return
+    yield "soak_duration_seconds", labels, soak.seconds
+    for gpu in soak.gpus:
+        for testcase, windows in gpu.gb_per_s.items():
+            if rates := _readings(windows):
+                series = _place(gpu.id) | {"testcase": testcase}
+                yield "soak_lowest_bandwidth_bytes_per_second", series, round(min(rates) * _GIGA)
+        if temperatures := _readings(gpu.temperature_c):
+            yield "soak_highest_temperature_celsius", _place(gpu.id), max(temperatures)
+
+
+def _samples(result: Result) -> Iterator[_Sample]:
+    tested = not dcgmi.is_inventory(result)
+    yield from _run(result)
+    yield from _verdict("", {}, result, tested)
+    yield from _diagnosis(result)
+    yield from _gpus(result)
+    yield from _soak(result.soak, {})
+    for domain in result.domains:
+        yield from _verdict("rack_", {"rack": domain.name}, domain, tested)
+        yield from _soak(domain.soak, {"rack": domain.name})
+
+
+class _Gauges(Collector):
+    def __init__(self, result: Result) -> None:
+        self._result = result
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        # On every series, so that a rehearsal never joins the history of real hardware.
+        flag = {"simulated": "true"} if self._result.simulated else {}
+        # node_exporter reports an error for a series that occurs twice. An empty label is the same as none.
+        series: dict[str, dict[frozenset[tuple[str, str]], float]] = {name: {} for name in METRICS}
+        for name, labels, value in _samples(self._result):
+            series[name][frozenset((key, printable(text)) for key, text in labels.items() if text)] = float(value)
+        for name, values in series.items():
+            family = GaugeMetricFamily(f"mndiag_{name}", METRICS[name])
+            for pairs, value in values.items():
+                family.add_sample(family.name, dict(pairs) | flag, value)
+            if values:
+                yield family
+
+
+def render(result: Result) -> bytes:
+    registry = CollectorRegistry()
+    registry.register(_Gauges(result))
+    return generate_latest(registry)
