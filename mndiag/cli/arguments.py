@@ -8,16 +8,16 @@ from mndiag import __version__
 from mndiag.findings import Refusal, suggestion
 
 _DESCRIPTION = """\
-Test whether the GPUs of an NVLink domain can reach each other's memory, how fast,
-and which part is at fault.
+Test whether the GPUs of an NVLink domain can reach each other's memory, how
+fast, and which part is at fault.
 
 other commands:
-  mndiag accept HOSTS       the whole acceptance sequence for a new rack, with one verdict
-  mndiag inventory HOSTS    what is there and what is wrong with it; moves no data
-  mndiag stage HOSTS        install the workloads on hosts that have only a driver and Python
-  mndiag selftest           prove the GPU code on this machine, with one GPU or more
+  mndiag accept HOSTS       the whole acceptance sequence, with one verdict
+  mndiag inventory HOSTS    what is there and what is wrong; moves no data
+  mndiag stage HOSTS        install the workloads on the hosts
+  mndiag selftest           prove the GPU code on one GPU of this machine
   mndiag report RUN_DIR     judge and render a stored run again
-  mndiag completion SHELL   print a script for completing these commands and options
+  mndiag completion SHELL   print a completion script for bash or zsh
   mndiag schema             print the JSON Schema of --json"""
 _EXAMPLES = """\
 examples:
@@ -25,11 +25,11 @@ examples:
   mndiag --hostList 'node01;node02' --run bandwidth    the bandwidth matrix
   mndiag --hostfile hosts.txt --gpuPairs all           every pair in turn
   mndiag --hostList 'node[01-18]' --focus node07       after a repair
-  mndiag --hostfile hosts.txt -p 'nvloom.suite=fabric-stress;nvloom.time_to_run=1200'
-                                                       a soak of twenty minutes
-  mndiag --hostfile hall.txt --per-domain              several racks, side by side
+  mndiag --hostfile hall.txt --per-domain              several racks at once
+  mndiag --hostfile hosts.txt -p nvloom.suite=fabric-stress \\
+         -p nvloom.time_to_run=1200                    a soak of twenty minutes
 
-Exit status: 0 Pass, 1 Fail, 3 Skip; anything else means that there is no full verdict."""
+Exit status: 0 Pass, 1 Fail, 3 Skip; any other means there is no full verdict."""
 
 
 REPORT_FILES = {
@@ -174,8 +174,9 @@ def _run_parser() -> _Parser:
 def _accept_parser() -> _Parser:
     parser = _Parser(
         "mndiag accept",
-        "The gate for a new rack: preflight, every pair by engine and by kernel, multicast and a soak.\n"
-        "It is strict: a slow GPU, a bad link, unequal drivers or a waived stage is not a pass.",
+        "The gate for a new rack, with one verdict.\n"
+        "It runs preflight, every pair by engine and by kernel, multicast and a soak.\n"
+        "A slow GPU, a bad link, unequal drivers or a waived stage is not a pass.",
         "examples:\n"
         "  mndiag accept --simulate healthy --soak 5\n"
         "  mndiag accept --hostList 'node[01-18]' --expect-gpus 72 --html rack.html\n"
@@ -225,7 +226,7 @@ def _inventory_parser() -> _Parser:
 
 def _stage_parser() -> _Parser:
     parser = _Parser(
-        "mndiag stage", "Put the workloads into the user's cache on each host, with no root and no internet there."
+        "mndiag stage", "Put the workloads into the user's cache on each host.\nThey need no root and no internet."
     )
     _add_hosts(parser)
     parser.add_argument("--wheelhouse", metavar="DIR", help="take the wheels from here, not from the package index")
@@ -253,9 +254,15 @@ _COMMANDS = {
 }
 
 
+def command_parsers() -> dict[str, argparse.ArgumentParser]:
+    """Fresh ones. "run" is the command that has no name."""
+    return {"run": _run_parser()} | {name: make() for name, make in _COMMANDS.items()}
+
+
 def output_style(words: list[str]) -> Style:
     lenient = _Parser("mndiag", add_help=False)
-    for option in ("--exit-status", "--simulate", *(f"--{kind}" for kind in REPORT_FILES)):
+    # The short options are known here so that -jr NAME can be split.
+    for option in ("-r", "-p", "--exit-status", "--simulate", *(f"--{kind}" for kind in REPORT_FILES)):
         lenient.add_argument(option, nargs="?")
     lenient.add_argument("-j", "--json", action="store_true")
     with contextlib.suppress(Refusal):
