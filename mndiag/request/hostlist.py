@@ -1,13 +1,15 @@
 """Host lists and host files: dcgmi's grammar, with ranges, commas, users and IPv6 on top."""
 
+import csv
 import ipaddress
 import itertools
 import math
 import re
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from mndiag.findings import Refusal, quoted
-from mndiag.request.textfile import read_text
+from mndiag.request.textfile import CURLY_QUOTES, read_text
 from mndiag_workloads.wire import Record
 
 MAX_HOSTS = 576
@@ -17,7 +19,17 @@ _MAX_GPU_IDS = 32
 _NAME = re.compile(r"(?![0-9]+\Z)[A-Za-z0-9_][A-Za-z0-9._-]*")
 _USER = re.compile(r"[A-Za-z0-9_][A-Za-z0-9._@-]*")
 _SPAN = re.compile(r"([0-9]{1,10})(?:-([0-9]{1,10}))?")
-_SLOTS = re.compile(r"(?<=\S)\s+(?:max[_-])?slots\s*=\s*[0-9]+(?![^\s;,])")
+_SLOTS = re.compile(r"(?<=[^\s;,])[\s;,]+(?:max[_-])?slots\s*=\s*[0-9]+(?![^\s;,])", re.IGNORECASE)
+_QUOTES = str.maketrans(dict.fromkeys(f"\"'{CURLY_QUOTES}", " "))
+_FAILED_FORMULA = re.compile(r"#(N/A|(REF|VALUE|NUM|NULL|SPILL|DIV/0)!|NAME\?)")
+# Headings of the hosts' column, surest first. All but the first kind could also be hosts.
+_HEADINGS = (
+    {"hostname", "hostnames", "nodename", "nodenames", "hostlist", "nodelist", "hosts", "nodes"},
+    {"host", "node"},
+    {"name", "fqdn"},
+    {"server", "machine", "tray"},
+)
+_OTHER_HEADINGS = {"rack", "slot", "slots", "ip", "ipaddress", "address", "gpus", "serial", "status", "state", "notes"}
 
 
 class Host(Record, frozen=True):
@@ -103,6 +115,8 @@ def _parse_entry(entry: str) -> list[Host]:
                 raise _BadEntry(
                     f"{quoted(name)} is not a host name, which has letters, digits, '.', '_' and '-', "
                     "does not begin with '-' or '.', and is not a bare number"
+                    + "; between two hosts goes a semicolon, a comma or a new line"
+                    * (" " in name)
                 )
     if transport:
         _check_transport(transport[1:])
@@ -110,8 +124,8 @@ def _parse_entry(entry: str) -> list[Host]:
 
 
 def _entries(text: str) -> Iterator[str]:
-    """Split at semicolons, and at commas that are neither in a range nor in a GPU list."""
-    for part in text.split(";"):
+    """Split at semicolons and line ends, and at commas that are neither in a range nor in a GPU list."""
+    for part in re.split(r";|(?<!,)\n", text):
         entries: list[str] = []
         in_range = in_gpus = False
         for piece in part.split(","):
@@ -152,11 +166,77 @@ def parse_host_list(text: str, what: str = "the host list") -> tuple[Host, ...]:
 def _clean_line(line: str) -> str:
     # A spreadsheet quotes cells, comments too, and pads rows with commas. Quotes become spaces, not
     # nothing, so that two names can never be run together.
-    line = re.sub(r"(?:^|(?<=[\s,;]))#.*", "", line.replace('"', " "))
-    return _SLOTS.sub("", " ".join(line.split())).rstrip(",; ")
+    line, *comment = re.split(r"(?:^|(?<=[\s,;]))(?=#)", line.translate(_QUOTES), maxsplit=1)
+    if comment and (formula := _FAILED_FORMULA.match(comment[0])):
+        raise _BadEntry(f"{formula[0]} is a spreadsheet's failed formula, where a host may be missing")
+    line = _SLOTS.sub("", line)
+    if re.match(r"[\s;,]*(max[_-])?slots\s*=", line, re.IGNORECASE):
+        raise _BadEntry("it has slots but no host")
+    return " ".join(re.sub(r"(?<![,\t])\t", ";", line).split()).rstrip(",; ")
+
+
+class _Table(NamedTuple):
+    """The layout of a spreadsheet that has a row of headings."""
+
+    delimiter: str
+    width: int
+    host_column: int
+
+    def host_cell(self, line: str) -> str:
+        is_comment = line.lstrip('" ').startswith("#")
+        if self.width > 1 and is_comment and self.host_column and self.delimiter in line.rstrip(",;\t "):
+            raise _BadEntry("it could be a comment or a row with a host; remove the # or the row")
+        if self.width == 1 or is_comment or not line.strip(',;\t "'):
+            return line
+        try:
+            cells = next(csv.reader([line], delimiter=self.delimiter, strict=True, skipinitialspace=True))
+        except csv.Error as error:
+            raise _BadEntry("its quotes do not pair up, or a cell runs over several lines") from error
+        if "".join(cells[self.width :]).strip():
+            raise _BadEntry(f"it has more cells than the {self.width} headings")
+        if not _clean_line(cell := "".join(cells[self.host_column : self.host_column + 1])):
+            raise _BadEntry(f"it has no host in column {self.host_column + 1}")
+        return cell
+
+
+def _as_headings(line: str) -> _Table | None:
+    """The layout that the first row announces, if it is no row of hosts."""
+    delimiter = max(",;\t", key=line.count)
+    cells = next(csv.reader([line[:10_000].partition(" # ")[0].rstrip(",;\t ")], delimiter=delimiter))
+    words = [re.sub(r"[\s_-]", "", cell.translate(_QUOTES).lower()) for cell in cells]
+    for kind, headings in enumerate(_HEADINGS):
+        if not (columns := [column for column, word in enumerate(words) if word in headings]):
+            continue
+        if len(columns) > 1:
+            raise _BadEntry("several of its headings could be the hosts'; name just one of them hostname")
+        others = set(words) - headings
+        is_certain = kind == 0 or not others.isdisjoint(_OTHER_HEADINGS.union(*_HEADINGS))
+        if is_certain and not any(re.search("[0-9]$", word) for word in others):
+            return _Table(delimiter, len(cells), columns[0])
+        if headings is not _HEADINGS[-1]:
+            raise _BadEntry(
+                f"{cells[columns[0]].strip()} could be a heading or a host. As a heading, call it hostname, and let no "
+                f"other end in a digit; as a host, write {cells[columns[0]].strip()}=*"
+            )
+    return None
+
+
+def _host_lines(path: str) -> Iterator[tuple[str, str]]:
+    table, is_first = None, True
+    for number, line in enumerate(read_text(path, "host file", "bad-hosts").split("\n"), 1):
+        place = f"line {number} of {quoted(path)}"
+        try:
+            # Excel's own way to name the delimiter.
+            if number == 1 and re.fullmatch(r'"?sep=[,;\t]"?[,;\s]*', line):
+                continue
+            if is_first and _clean_line(line):
+                is_first = False
+                if table := _as_headings(line):
+                    continue
+            yield place, _clean_line(table.host_cell(line) if table else line)
+        except _BadEntry as error:
+            raise Refusal("bad-hosts", f"Bad row {quoted(line.strip())} in {place}: {error}.") from error
 
 
 def read_host_file(path: str) -> tuple[Host, ...]:
-    lines = read_text(path, "host file", "bad-hosts").split("\n")
-    sources = ((f"line {number} of {quoted(path)}", _clean_line(line)) for number, line in enumerate(lines, 1))
-    return _parse(sources, f"the host file {quoted(path)}")
+    return _parse(_host_lines(path), f"the host file {quoted(path)}")

@@ -1,10 +1,22 @@
 """Reading the small text files that users write, however their editor saved them."""
 
 import codecs
+import re
+import tomllib
+from typing import Any
 
 from mndiag.findings import Refusal, quoted
 
 MAX_FILE_BYTES = 1 << 20
+CURLY_QUOTES = "\u2018\u2019\u201a\u201c\u201d\u201e\u00ab\u00bb"
+_TOML_SLIPS = {
+    f"[{CURLY_QUOTES}]": 'Use straight quotes ("), not curly ones.',
+    r"=\s*[0-9]+,[0-9]": "Write numbers with a decimal point, and without commas.",
+    r'=\s*"[^"]*\\': "Put text that has a backslash in single quotes.",
+    r"=\s*(True|TRUE|False|FALSE)\b": "Write true and false in lower case.",
+    r"=\s*([A-Za-z]|[0-9]+[A-Za-z]|[0-9]+\.[0-9]+\.)": "Text needs quotes, and a number has no unit.",
+    r"^\s*\w+\s*:": "Write key = value.",
+}
 
 
 def read_text(path: str, what: str, code: str) -> str:
@@ -20,4 +32,17 @@ def read_text(path: str, what: str, code: str) -> str:
     text = data.decode("utf-16" if wide else "utf-8", errors="replace")
     if "\0" in text:
         raise Refusal(code, f"The {what} {quoted(path)} is not text in UTF-8, or in UTF-16 with a byte-order mark.")
-    return "\n".join(text.splitlines()).translate({0xFEFF: None, 0xA0: " ", 0x202F: " "}) + "\n"
+    # Joining files leaves byte-order marks inside. They become spaces, so that two names never run together.
+    return "\n".join(text.removeprefix("\ufeff").splitlines()).translate({0xFEFF: " ", 0xA0: " ", 0x202F: " "}) + "\n"
+
+
+def parse_toml(text: str) -> dict[str, Any]:
+    """tomllib gives only a position. The ValueError raised here also shows the line and the likely slip."""
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        if not (position := re.search(r"\(at line (\d+), column \d+\)$", str(error))):
+            raise
+        line = text.split("\n")[int(position[1]) - 1].strip()
+        advice = next((f" {advice}" for slip, advice in _TOML_SLIPS.items() if re.search(slip, line[:200])), "")
+        raise ValueError(f"{error}: {quoted(line)}.{advice}") from error
