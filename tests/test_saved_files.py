@@ -71,6 +71,8 @@ def test_the_same_hosts_as_a_clean_file(save, text):
         ("hostname,rack\nn1,n2,r7\n", "line 2.*more cells"),
         ('hostname,notes\nn1,"5 inch\nn2,ok\nn3,6"\n', "line 2.*quotes"),
         ("slot,hostname\n#1,n1\n", "line 2.*a comment or a row"),
+        ("hostname\nn1\tspare\n", "line 2.*more cells"),
+        ("host,gpus\nn1,4\nTotal,4\n", "line 3.*totals"),
         ("n1,#N/A,n3\n", "line 1.*failed formula"),
         ("hostname,rack\nn1,r7\n#REF!,r7\n", "line 3.*failed formula"),
         ("n1\nslots=4\n", "line 2.*slots but no host"),

@@ -186,23 +186,26 @@ class _Table(NamedTuple):
         is_comment = line.lstrip('" ').startswith("#")
         if self.width > 1 and is_comment and self.host_column and self.delimiter in line.rstrip(",;\t "):
             raise _BadEntry("it could be a comment or a row with a host; remove the # or the row")
-        if self.width == 1 or is_comment or not line.strip(',;\t "'):
+        if is_comment or not line.strip(',;\t "') or (self.width == 1 and "\t" not in line.strip()):
             return line
         try:
             cells = next(csv.reader([line], delimiter=self.delimiter, strict=True, skipinitialspace=True))
         except csv.Error as error:
             raise _BadEntry("its quotes do not pair up, or a cell runs over several lines") from error
-        if "".join(cells[self.width :]).strip():
-            raise _BadEntry(f"it has more cells than the {self.width} headings")
+        if _clean_line(" ".join(cells[self.width :])):
+            raise _BadEntry("it has more cells than there are headings")
         if not _clean_line(cell := "".join(cells[self.host_column : self.host_column + 1])):
             raise _BadEntry(f"it has no host in column {self.host_column + 1}")
+        if cell.strip().lower() in ("total", "sum"):
+            raise _BadEntry("it is a row of totals, not a host; remove it")
         return cell
 
 
 def _as_headings(line: str) -> _Table | None:
     """The layout that the first row announces, if it is no row of hosts."""
-    delimiter = max(",;\t", key=line.count)
-    cells = next(csv.reader([line[:10_000].partition(" # ")[0].rstrip(",;\t ")], delimiter=delimiter))
+    line = line[:10_000].partition(" # ")[0].rstrip(",;\t ")
+    delimiter = max("\t,;", key=line.count)
+    cells = next(csv.reader([line], delimiter=delimiter))
     words = [re.sub(r"[\s_-]", "", cell.translate(_QUOTES).lower()) for cell in cells]
     for kind, headings in enumerate(_HEADINGS):
         if not (columns := [column for column, word in enumerate(words) if word in headings]):
