@@ -105,7 +105,7 @@ def test_every_error_says_why(code):
 
 def test_a_skip_is_not_green():
     skip = judge(play(Scenario(1), make_request(1)), None)
-    kind, text = cases(skip)["mndiag.run", "completion"]
+    kind, text = cases(skip)["mndiag-SIMULATED.run", "completion"]
     assert (skip.exit_status, kind, "no pair to test" in text) == (3, "error", True)
     assert gauges(skip)("passed") == [0]
 

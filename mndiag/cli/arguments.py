@@ -200,7 +200,13 @@ def _accept_parser() -> _Parser:
 
 
 def _completion_parser() -> _Parser:
-    parser = _Parser("mndiag completion", "Print a script for completing mndiag's commands and options.")
+    parser = _Parser(
+        "mndiag completion",
+        "Print a script for completing mndiag's commands and options.",
+        "examples:\n"
+        '  eval "$(mndiag completion bash)"    in ~/.bashrc\n'
+        '  eval "$(mndiag completion zsh)"     in ~/.zshrc, after compinit',
+    )
     parser.add_argument("shell", metavar="SHELL", choices=("bash", "zsh"), help="bash or zsh")
     return parser
 
