@@ -76,8 +76,8 @@ def main() -> bool:
         (pairs, seconds, mib, lines), first = rows[-1], rows[0]
         growth = [now / then for now, then in zip(rows[-1], first, strict=True)]
         print(
-            f"  {4 * hosts:,} GPUs in {'racks of 72' if per_domain else 'one domain'}: {pairs:,} pairs ({growth[0]:.0f}x), "
-            f"{seconds:.1f} s ({growth[1]:.1f}x), {mib:.0f} MiB ({growth[2]:.1f}x), {lines} lines"
+            f"  {4 * hosts:,} GPUs in {'racks of 72' if per_domain else 'one domain'}: "
+            f"{pairs:,} pairs ({growth[0]:.0f}x), {seconds:.1f} s ({growth[1]:.1f}x), {mib:.0f} MiB ({growth[2]:.1f}x), {lines} lines"
         )
     print("  targets: growth no faster than the pairs'; at most 30 s, 1,024 MiB and 150 lines")
     return all(

@@ -91,7 +91,7 @@ channel.send(bytes(range(256)) * 4096)
 channel.end_input()
 count, _, zeros = rest(channel).partition(b"\\n")
 status, complaints = channel.ending()
-said += [int(count), zeros == bytes(1000000), status, complaints.splitlines()[0]]
+said += [int(count), zeros == bytes(1000000), status, "complaint" in complaints.splitlines()]
 channel = start("echo up; exec cat")
 channel.receive()
 channel.close()
@@ -108,7 +108,7 @@ def test_every_way_to_a_host_keeps_one_contract(slurm, way):
     job = ("salloc", "-Q", "-N2") if way == "srun" else ()
     done = slurm.run(*job, sys.executable, "-c", CONTRACT, "node01", json.dumps(reach))
     kind = "ParamikoChannel" if way == "paramiko" else "ProcessChannel"
-    assert json.loads(done.stdout or "null") == ["it's $HOME\n", 1 << 20, True, 7, "complaint", "", kind], done.stderr
+    assert json.loads(done.stdout or "null") == ["it's $HOME\n", 1 << 20, True, 7, True, "", kind], done.stderr
 
 
 @pytest.mark.parametrize(

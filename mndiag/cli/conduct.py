@@ -17,6 +17,7 @@ from mndiag.inventory.domains import check_hall, divide
 from mndiag.journal.entries import FORMAT, Divided, Domain, Ended, Entry, Noted, Opened
 from mndiag.journal.folder import RESULT, RunFolder, read_history, record
 from mndiag.journal.history import History
+from mndiag.reports.dcgmi import pair_lines
 from mndiag.reports.json_report import render_json
 from mndiag.reports.text import render_text
 from mndiag.request.records import Request
@@ -68,7 +69,7 @@ class Conduct:
         # The files come first: after a hang-up there may be no screen to write to.
         folder = self._folder
         self._conclude()
-        folder.append(folder.logs["stdout"], self.text.encode())
+        folder.append(folder.logs["stdout"], (pair_lines(self.result) + self.text).encode())
         if folder.problem is not None:
             self._record(Noted(folder.problem))
             self._conclude()

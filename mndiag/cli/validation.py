@@ -94,8 +94,11 @@ def _first_host(address: str, hosts: tuple[str, ...]) -> str:
     for host in hosts:
         if host.lower() == named.lower():
             return host
-    if named in ("localhost", "127.0.0.1"):
+    if named.startswith(("localhost", "127.")):
         return hosts[0]
+    # As in dcgmi, a short name stands for the full one.
+    if len(alike := [host for host in hosts if host.lower().startswith(f"{named.lower()}.")]) == 1:
+        return alike[0]
     raise Refusal(
         "bad-hosts", f"--hostEngineAddress {quoted(named)} is not one of the hosts.{suggestion(named, hosts)}"
     )

@@ -2,7 +2,6 @@
 
 import contextlib
 import queue
-import re
 import shlex
 import threading
 import time
@@ -14,7 +13,7 @@ from mndiag import __version__
 from mndiag.findings import Finding, finding
 from mndiag.hosts.channel import Channel, Unreachable
 from mndiag.hosts.reach import Reach
-from mndiag.hosts.slurm import why_the_job_ended
+from mndiag.hosts.slurm import IDLE_REMARK, why_the_job_ended
 from mndiag.hosts.ssh_config import SshConfig
 from mndiag.inventory.grouping import grouped
 from mndiag.request.names import fold
@@ -48,8 +47,7 @@ def lines_of(channel: Channel) -> Iterator[bytes]:
 
 
 def _last_words(complaints: str) -> str:
-    """Not srun's remark that the command has failed, which says nothing of why."""
-    lines = [line for line in complaints.splitlines() if not re.match(r"srun: error: .*: Exited with exit code", line)]
+    lines = [line for line in complaints.splitlines() if not IDLE_REMARK.match(line)]
     return lines[-1][-300:] if lines else ""
 
 

@@ -13,6 +13,8 @@ _NOT_FOR_A_STEP = re.compile(
 _JOB_ENDED = re.compile(
     r"CANCELLED AT|Job step aborted|has been revoked|has expired|Force Terminated|already completing"
 )
+# What srun says that explains nothing.
+IDLE_REMARK = re.compile(r"srun: (error: .*: Exited with exit code|.* cpu binding)")
 
 
 def open_srun(host: str, script: str) -> Channel:

@@ -1,13 +1,12 @@
 """What `mndiag accept` demands, and the file in which a contract's own figures are stated."""
 
 import re
-import tomllib
 from typing import Annotated
 
 import msgspec
 
 from mndiag.findings import Refusal, check_keys, quoted
-from mndiag.request.textfile import read_text
+from mndiag.request.textfile import parse_toml, read_text
 from mndiag_workloads.testcases import READ_CE, READ_SM, WRITE_CE, WRITE_SM
 from mndiag_workloads.wire import Record
 
@@ -44,7 +43,7 @@ def _line_of(key: str, text: str) -> str:
 def read_policy(path: str) -> Policy:
     text, line = read_text(path, "policy", "bad-policy"), ""
     try:
-        table = tomllib.loads(text)
+        table = parse_toml(text)
         if not table:
             raise ValueError("It states nothing")
         for key, value in table.items():

@@ -1,7 +1,6 @@
 """Scenario files. A fault that could never strike is refused: the rehearsal would pass for nothing."""
 
 import re
-import tomllib
 import uuid
 from importlib import resources
 from typing import Annotated, Any, Literal
@@ -11,7 +10,7 @@ import msgspec
 from mndiag.findings import Refusal, check_keys, quoted, suggestion
 from mndiag.request.hostlist import Host, parse_host_list
 from mndiag.request.records import MOST_GPUS
-from mndiag.request.textfile import read_text
+from mndiag.request.textfile import parse_toml, read_text
 from mndiag_workloads.simulation.scenario import Fault, Scenario
 from mndiag_workloads.wire import Record
 
@@ -111,7 +110,7 @@ def load_scenario(name: str, hosts: tuple[Host, ...] | None, allocation: tuple[H
     """`hosts` are those of the command line, which outrank the file's. A Slurm job's serve where neither has any."""
     text, place = _text(name), f"the scenario {quoted(name)}"
     try:
-        table = tomllib.loads(text)
+        table = parse_toml(text)
         check_keys(table, _File.__struct_fields__)
         file = msgspec.convert(table, _File)
         own = parse_host_list(file.hosts if isinstance(file.hosts, str) else ";".join(file.hosts), "`hosts`")
