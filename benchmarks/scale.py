@@ -54,7 +54,7 @@ def _hall(conduct: Conduct, folder: RunFolder, reports: dict) -> None:
 
 
 def _measure(hosts: int, per_domain: bool) -> tuple[int, float, float, int]:
-    """Pairs, processor seconds, peak MiB and lines of text, in a process of its own."""
+    """Pairs, seconds, peak MiB and lines of text, in a process of its own."""
     request = replace(make_request(hosts, "gpuPairs=all", "bufferSize=512"), per_domain=per_domain)
     racks = [request.hosts[start : start + _TRAYS] for start in range(0, hosts, _TRAYS)] if per_domain else []
     reports = survey(Scenario(faults=tuple(Fault("cluster", rack, value=rack[0]) for rack in racks)), request).before
@@ -71,13 +71,14 @@ def _measure(hosts: int, per_domain: bool) -> tuple[int, float, float, int]:
 def main() -> bool:
     rows = []
     for hosts, per_domain in ((18, True), (180, True), (576, True), (144, False)):
-        with multiprocessing.get_context("spawn").Pool(1) as pool:
-            rows.append(pool.apply(_measure, (hosts, per_domain)))
+        with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
+            rows.append(sorted(pool.apply(_measure, (hosts, per_domain)) for _ in range(5))[2])
         (pairs, seconds, mib, lines), first = rows[-1], rows[0]
         growth = [now / then for now, then in zip(rows[-1], first, strict=True)]
         print(
             f"  {4 * hosts:,} GPUs in {'racks of 72' if per_domain else 'one domain'}: "
-            f"{pairs:,} pairs ({growth[0]:.0f}x), {seconds:.1f} s ({growth[1]:.1f}x), {mib:.0f} MiB ({growth[2]:.1f}x), {lines} lines"
+            f"{pairs:,} pairs ({growth[0]:.0f}x), "
+            f"{seconds:.1f} s ({growth[1]:.1f}x), {mib:.0f} MiB ({growth[2]:.1f}x), {lines} lines"
         )
     print("  targets: growth no faster than the pairs'; at most 30 s, 1,024 MiB and 150 lines")
     return all(

@@ -115,8 +115,8 @@ def test_many_hosts_are_folded():
         ("33 hosts", "Pass"),
     ]
     table = rows(with_hosts(names, failed=names[100:]))
-    assert [name for label, name in table if label == "  Name"] == [*names[100:111], "n575"]
-    assert table[-1] == ("564 other hosts", "464 Fail, 100 Pass")
+    assert [name for label, name in table if label == "  Name"] == [*names[100:103], "n575"]
+    assert table[-1] == ("572 other hosts", "472 Fail, 100 Pass")
 
 
 def test_names_that_form_no_range_stay_short():

@@ -12,6 +12,7 @@ from mndiag.result.records import GpuResult, HostResult, Result
 _LABEL, _VALUE, _WRAP = 25, 46, 45
 _MOST_HOSTS_UNFOLDED = 32
 _MOST_WHEN_FOLDED = 12
+_MOST_HOSTS_WHEN_FOLDED = _MOST_ERRORS_WHEN_FOLDED = 4
 _RULE = f"+{'-' * (_LABEL + 2)}+{'-' * (_VALUE + 2)}+"
 
 
@@ -90,7 +91,7 @@ def _worth_showing(result: Result, hosts: list[tuple[HostResult, list[GpuResult]
         for host_id, (host, gpus) in enumerate(hosts)
         if (status := _host_status(gpus)) != "Pass"
     )
-    return sorted(host_id for *_, host_id in ranked[:_MOST_WHEN_FOLDED])
+    return sorted(host_id for *_, host_id in ranked[:_MOST_HOSTS_WHEN_FOLDED])
 
 
 def _host_details(result: Result, errors: list[dcgmi.Error]) -> Iterator[str]:
@@ -120,6 +121,9 @@ def _host_details(result: Result, errors: list[dcgmi.Error]) -> Iterator[str]:
 def _error_summary(result: Result, errors: list[dcgmi.Error]) -> Iterator[str]:
     host_ids = {host.name: number for number, (host, _) in enumerate(dcgmi.hosts_with_gpus(result))}
     yield _section("Error Summary")
+    if len(host_ids) > _MOST_HOSTS_UNFOLDED and (rest := errors[_MOST_ERRORS_WHEN_FOLDED:]):
+        omitted = sum(error.omitted or 1 for error in rest)
+        errors = [*errors[:_MOST_ERRORS_WHEN_FOLDED], dcgmi.Error((), f"{omitted} more; see result.json", omitted)]
     for error in errors:
         if len(error.gpus) == 2:
             labels = [dcgmi.gpu_name(error.gpus[0]), f"<-> {dcgmi.gpu_name(error.gpus[1])}"]

@@ -23,6 +23,8 @@ Wish = tuple[str, str, str]
 
 
 def _slow_cells(evidence: Evidence, speed: Speed) -> list[Wish]:
+    if not (speed.outliers or speed.too_slow):
+        return []
     history = evidence.history
     repeats = history.copies[len(history.planned) :]
     repeated = set(map(cell, repeats))

@@ -40,6 +40,8 @@ def diagnose(evidence: Evidence, speed: Speed) -> list[Explanation]:
     for symptom in symptoms:
         found += localise(symptom, unexplained([copy for copy, its in failures if its == symptom]), passes, gpus)
 
+    if not (speed.outliers or speed.too_slow):
+        return found
     measured = [attempt.copy for attempt in speed.measurements]
     usual = [copy for copy in measured if not speed.is_outlier(copy)]
     measured_alone = {cell(attempt.copy) for attempt in speed.measurements if attempt.alone}

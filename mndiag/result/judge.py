@@ -59,10 +59,11 @@ def _speed_findings(speed: Speed) -> Iterator[Finding]:
         gpus = dict.fromkeys(gpu for attempt in speed.impossible for gpu in attempt.copy.ends)
         seen = f"{counted(len(speed.impossible), 'transfer')} measured up to {fastest:.0f} GB/s"
         yield finding("impossible-rate", f"{seen}, but the links carry {speed.link_gb_per_s:.0f}.", gpus)
+    least = {testcase: speed.outlier_gb_per_s(testcase) for testcase in speed.healthy}
     recovered = {
         cell(each.copy)
         for each in speed.measurements
-        if (each.gb_per_s or 0) < speed.outlier_gb_per_s(each.copy.testcase) and not speed.is_outlier(each.copy)
+        if (each.gb_per_s or 0) < least[each.copy.testcase] and not speed.is_outlier(each.copy)
     }
     if recovered:
         yield finding(

@@ -36,7 +36,6 @@ class Speed:
         skus = {gpu.report.sku for gpu in evidence.history.inventory().active}
         self.link_gb_per_s = max((SKUS[sku].link_gb_per_s for sku in skus if sku in SKUS), default=math.inf)
         self._floor_gb_per_s = min((SKUS[sku].floor_gb_per_s for sku in skus if sku in SKUS), default=0)
-        self._limits: dict[Cell | str, Limit] = {}
         self.impossible: list[Attempt] = []
         self.measurements: list[Attempt] = []
         # Interference only ever slows a copy, so a cell's best measurement is its truest.
@@ -47,50 +46,57 @@ class Speed:
                 self.impossible.append(attempt)
             elif request.measures_speed and BY_NAME[attempt.copy.testcase].is_judged:
                 self.measurements.append(attempt)
-                self.best[cell(attempt.copy)] = max(rate, self.best.get(cell(attempt.copy), 0))
+                if rate >= self.best.get(key := cell(attempt.copy), 0):
+                    self.best[key] = rate
         # A narrowed run's few reference cells must not be outnumbered by its planned ones.
         planned = set(map(cell, evidence.history.planned)) if request.is_narrowed else set()
         self.healthy: dict[str, float] = {}
         for (testcase, _), cells in grouped(self.best, lambda each: (each[0], each in planned)).items():
             upper = healthy_rate(map(self.best.__getitem__, cells))
             self.healthy[testcase] = max(upper, self.healthy.get(testcase, 0))
+        least = {testcase: self.outlier_gb_per_s(testcase) for testcase in self.healthy}
+        self.outliers = {each for each, rate in self.best.items() if rate < least[each[0]]}
+        # Only a baseline's limit depends on the GPUs.
+        floors = {} if request.baseline else {testcase: self._limit(testcase, ()) for testcase in self.healthy}
+        self.too_slow = {
+            each
+            for each, rate in self.best.items()
+            if rate < (floors.get(each[0]) or self._limit(each[0], each[1:])).gb_per_s
+        }
 
     def outlier_gb_per_s(self, testcase: str) -> float:
         percent = min(DEFAULT_DEVIATION_PERCENT, self._request.max_deviation_percent or math.inf)
         return self.healthy[testcase] * (1 - percent / 100)
 
     def is_outlier(self, copy: Copy) -> bool:
-        return self.best[cell(copy)] < self.outlier_gb_per_s(copy.testcase)
+        return cell(copy) in self.outliers
 
     def limit(self, copy: Copy) -> Limit:
         """The highest of the limits that the user has set for this copy."""
-        key = cell(copy) if self._request.baseline else copy.testcase
-        if key not in self._limits:
-            self._limits[key] = self._limit(copy)
-        return self._limits[key]
+        return self._limit(copy.testcase, copy.ends)
 
-    def _limit(self, copy: Copy) -> Limit:
+    def _limit(self, testcase: str, ends: Iterable[str]) -> Limit:
         request, limits = self._request, [Limit(0, "")]
         percent = request.max_deviation_percent or DEFAULT_DEVIATION_PERCENT
         if request.min_gb_per_s is not None:
             limits.append(Limit(request.min_gb_per_s, f"the floor of {request.min_gb_per_s:g} GB/s"))
         elif request.policy is not None:
-            stated = request.policy.floor_for(copy.testcase)
+            stated = request.policy.floor_for(testcase)
             whose, floor = ("the policy's", stated) if stated else ("this SKU's", self._floor_gb_per_s)
             limits.append(Limit(floor, f"{whose} floor of {floor:g} GB/s"))
         if request.max_deviation_percent is not None or request.policy is not None:
-            allowed = self.healthy[copy.testcase] * (1 - percent / 100)
+            allowed = self.healthy[testcase] * (1 - percent / 100)
             limits.append(Limit(allowed, f"the healthy rate by more than {percent:g}%"))
-        if (baseline := request.baseline) and copy.testcase in baseline.healthy_gb_per_s:
-            usual, medians = baseline.healthy_gb_per_s[copy.testcase], baseline.gpu_gb_per_s[copy.testcase]
-            earlier = min(medians.get(gpu, usual) for gpu in copy.ends)
+        if (baseline := request.baseline) and testcase in baseline.healthy_gb_per_s:
+            usual, medians = baseline.healthy_gb_per_s[testcase], baseline.gpu_gb_per_s[testcase]
+            earlier = min(medians.get(gpu, usual) for gpu in ends)
             limits.append(
                 Limit(earlier * (1 - percent / 100), f"the baseline's {earlier:.0f} GB/s by more than {percent:g}%")
             )
         return max(limits)
 
     def falls_short(self, copy: Copy) -> bool:
-        return cell(copy) in self.best and self.best[cell(copy)] < self.limit(copy).gb_per_s
+        return bool(self.too_slow) and cell(copy) in self.too_slow
 
     def as_baseline(self, run_dir: str, uuids: dict[str, str]) -> Baseline:
         """Slow cells are left out: a fault of the past must not excuse the same fault today."""

@@ -13,6 +13,7 @@ A host's settings, beyond those that `StandInHost.configure` writes by itself:
     spoils_group.GPU               a group that it is in cannot be mapped
     multicast, cpus, latency_ns    per GPU or for all; cpus is a mask
     sample_ms                      real time that a sample takes, per GPU or for all
+    skip_repeats                   of a run of equal copies, only the first moves bytes
     count_untimed                  list the executor of each copy outside a sample in the file `untimed`
     imex_down.HOST, imex_channel, cuda_reversed, cuda_version, pid_offset, check_gate, attribute.N
 """

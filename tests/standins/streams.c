@@ -120,9 +120,14 @@ static void perform(CUstream stream, struct Work *work) {
   if (work->kind == KERNEL && setting("skip_kernel.%s", work->kernel->name)) dropped = true;
   // A chase delivers nothing to alter, so it is given another seed to expect.
   if (chases && is(fault, "corrupt")) work->parameters[2] ^= 1;
+  // A repeat delivers nothing new, and large buffers need the time.
+  bool hurries = moves && !chases && setting("skip_repeats");
+  struct Work once = *work, *last = &stream->queue[(stream->done - 1) % QUEUE_LENGTH];
+  if (hurries) once.parameters[3] = 1;
+  dropped |= hurries && work->kind == COPY && last->kind == COPY && last->to == work->to && last->from == work->from;
   if (sticky_error || dropped) {
   } else if (work->kind == KERNEL) {
-    run_kernel(work);
+    run_kernel(&once);
   } else if (work->kind == COPY) {
     memmove((void *)work->to, (void *)work->from, work->size);
   } else {
