@@ -18,10 +18,10 @@ from mndiag.request.policy import Policy
 from mndiag.request.records import Request, Schedule
 from mndiag.result.moves import next_move
 from mndiag_workloads.host_report import HostReport, Mpi
-from mndiag_workloads.messages import CRASH, HANG, MISMATCH, Failure, Incident, Outcome, Pace, Soak, Soaked
+from mndiag_workloads.messages import CRASH, HANG, MISMATCH, Failure, Incident, Outcome, Soak, Soaked
 from mndiag_workloads.simulation import model, probe
 from mndiag_workloads.simulation.scenario import Scenario
-from mndiag_workloads.soak import soak_step
+from mndiag_workloads.soak import pace_of, soak_step
 from mndiag_workloads.testcases import Copy, gb_per_s
 
 
@@ -77,8 +77,10 @@ class _Table:
                     add(Planned((replace(copy, id=(own := len(self.history.copies)), step=own),)))
                     add(Outcome(own, failure=Failure(copy.executor, "copy", model.STICKY_ERROR, sticky=True)))
                 return
+            rates = {copy: self._rate(copy, launch, loaded_s) for copy in step}
             for copy in step:
-                pace = Pace(self._rate(copy, launch, loaded_s), (copy.source,))
+                own = {each: rate for each, rate in rates.items() if copy.destination in each.ends}
+                pace = pace_of(copy.destination, own, len(step))
                 add(Soaked(copy.destination, soak.begins_at_s + loaded_s, 1, {copy.testcase: pace}))
             if loaded_s >= soak.seconds and number >= 3:
                 return

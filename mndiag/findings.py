@@ -72,6 +72,7 @@ KINDS = {
     "nothing-to-test": _note("A Skip qualifies nothing: run again with work to do."),
     # Set-up.
     "ssh-failed": _error(Exit.SSH, "Make `ssh HOST true` work without a prompt, then run again."),
+    "slurm-failed": _error(Exit.SSH, "Check that the job is still running, or name the hosts to use SSH."),
     "host-key-changed": _error(
         Exit.SSH,
         "A reinstalled tray has a new key. If that is the cause, run `ssh-keygen -R HOST` and add the new one.",
@@ -134,7 +135,7 @@ KINDS = {
     "staged": _note(),
     # How a run can end early.
     "interrupted": _error(Exit.INTERRUPTED, "Finish the work with --retest and this run's folder."),
-    "deadline": _error(Exit.DEADLINE, "Raise mnnvbandwidth.time_to_run, or finish the work with --retest."),
+    "deadline": _error(Exit.DEADLINE, "Raise time_to_run, or finish the work with --retest."),
     "host-lost": _error(Exit.SSH, "Check the host's console and network, then finish the work with --retest."),
     "launch-failed": _error(Exit.LAUNCH, "Read the stderr log in the run folder."),
     "foreign-process": _error(Exit.LAUNCH, "Keep other work off the hosts, and run again."),
@@ -180,6 +181,7 @@ KINDS = {
     ),
     "slow-together": _note("Pairs may share a path, as in a domain of several racks. --schedule sequential avoids it."),
     "slow-rack": _warning("Compare its switch trays, firmware, clocks and links with the other racks'."),
+    "split-rack": _warning("Unless the partitions are meant, mend them in the fabric manager and run again."),
     "wrong-version": _error(Exit.FAIL, "Install the version that the policy names."),
     "count-unstated": _warning("State the count with --expect-gpus, or as expect_gpus in a policy."),
     "no-floor": _warning("State one with --min-bandwidth, or as min_gb_per_s in a policy."),

@@ -75,5 +75,10 @@ class Slurm:
                 with contextlib.suppress(psutil.Error):
                     process.kill()
             daemon.wait()
+        # A step's daemon detaches from slurmd, but stays in the namespace that the rig made.
+        for process in psutil.process_iter():
+            with contextlib.suppress(psutil.Error):
+                if process.name() == "slurmstepd" and any(node.contains(process) for node in self.nodes):
+                    process.kill()
         for namespace in (self.rig.hub, *self.nodes):
             namespace.run("umount /etc/hosts; rm -rf /dev/gres")

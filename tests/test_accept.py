@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from benchmarks.tabletop import make_acceptance_request, play
 from mndiag.findings import Refusal
@@ -61,6 +62,8 @@ def test_a_healthy_rack_is_accepted_and_serves_as_a_baseline(mndiag, tmp_path):
     assert (run.status, run.result["pairs"], run.codes()) == (0, pairs(28, 28), ["count-unstated"])
     assert (run.result["not_exercised"], reasons((tmp_path / "rack.xml").read_bytes())) == (["latency"], "")
     assert (len(run.result["transfers"]), run.result["soak"]["seconds"] >= 1) == (5 * 56 + 4 * 8, True)
+    without_soak = ("--retest", run.run_dir, "-p", "bandwidth.testcase=multinode_bisect_write_ce")
+    assert "had a soak" in mndiag("--simulate", "healthy", *without_soak).stderr
     slower = write_scenario(tmp_path, {"kind": "slow_fabric", "factor": 0.9})
     assert mndiag("--simulate", slower, "--baseline", run.run_dir, "-j").status == 1
 
@@ -92,6 +95,22 @@ def test_a_policy_replaces_the_loose_floor_and_pins_versions():
     for wrong in (Policy(driver="58"), Policy(driver="580.95.05.1"), Policy(cuda="12.8"), Policy(open_mpi="4")):
         assert [(each.code, each.severity) for each in accepted(policy=wrong).findings] == [("wrong-version", "error")]
     assert accepted(expect_gpus=12).exit_status == 1
+
+
+def test_nothing_lowers_the_bar():
+    assert accepted(policy=Policy(min_gb_per_s=760), min_gb_per_s=100).status == "Fail"
+    assert accepted(Fault("dead_gpu", ("node01/1",)), exclude=("node01/1",), expect_gpus=8).status == "Fail"
+
+
+def test_a_fabric_that_collapses_only_under_full_load_is_not_accepted():
+    history = play(Scenario(), make_acceptance_request(2, Policy()))
+    for series in (series for gpus in history.soak.paces.values() for series in gpus.values()):
+        series.update({at: replace(pace, gb_per_s=pace.gb_per_s * 0.7) for at, pace in series.items()})
+    result = judge(history, None)
+    assert (result.status, [(each.kind, each.finding.code) for each in result.culprits]) == (
+        "Fail",
+        [("fabric", "sag")],
+    )
 
 
 def test_on_the_cuda_back_end_unreadable_links_are_not_accepted(mndiag, this_host):

@@ -81,6 +81,24 @@ def test_the_count_and_the_exclusions_are_the_whole_halls(mndiag, tmp_path):
     assert mndiag(*words, "14").status == 1
 
 
+def test_a_misspelt_exclusion_launches_nothing(mndiag, tmp_path):
+    run = mndiag("--simulate", hall(tmp_path), "--per-domain", "--exclude", "r1n1/9", "-j")
+    assert (run.status, run.result["launches"]) == (255, 0)
+
+
+def test_accept_compares_the_racks(mndiag, tmp_path):
+    faults = (
+        {"kind": "clique", "at": "n[3-4]", "value": "7"},
+        {"kind": "driver", "at": "n[3-4]", "value": "570.1"},
+        {"kind": "slow_gpu", "at": "n[3-4]/0", "factor": 0.9},
+        {"kind": "lost_gpu", "at": "n5/0"},
+    )
+    scenario = write_scenario(tmp_path, *faults, hosts="n[1-5]", gpus_per_host=1)
+    run = mndiag("accept", "--simulate", scenario, "--per-domain", "--soak", "1", "-j")
+    assert sorted(run.codes("error")) == ["drivers-differ", "gpu-lost", "slow-rack", "split-rack"]
+    assert (run.status, rows(run.result)[1][1:], run.result["drain"]) == (1, ("Fail", 1), "n5")
+
+
 def test_a_scenario_beyond_the_limit_is_refused_at_once(mndiag, tmp_path):
     run = mndiag("--simulate", write_scenario(tmp_path, hosts="n[1-576]", gpus_per_host=9), "-j")
     assert (run.status, "4,608 GPUs" in run.finding("bad-scenario")["message"]) == (255, True)

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from mndiag.hosts.slurm import why_the_job_ended
+from mndiag.hosts.slurm import gpus_of_job, why_the_job_ended
 from mndiag.inventory.allocation import allocated
 from mndiag_workloads.host_report import Driver, GpuReport, HostReport
 from tests.command import Command, pairs, wait_for
@@ -33,8 +33,8 @@ def slurm(rig, _slurm):
     _slurm.run("scancel", "--user=root")
 
 
-def allocate(slurm, folder, gpus, *words):
-    prefix = [*slurm.rig.hub.prefix(folder), "salloc", "-Q", "-N2", f"--gres=gpu:{gpus}"]
+def allocate(slurm, folder, shape, *words):
+    prefix = [*slurm.rig.hub.prefix(folder), "salloc", "-Q", "-N2", *shape.split()]
     return Command(folder, *words, "-j", prefix=prefix, environment=slurm.environment, mark=slurm.rig.mark)
 
 
@@ -43,17 +43,42 @@ def test_the_main_job_tests_the_allocated_gpus_and_no_others(slurm, tmp_path):
     for node in slurm.nodes:
         node.gpus.occupy(3, node.sshd.pid)
         node.at_login("exit 1")
-    run = allocate(slurm, tmp_path, 2, "--run", "bandwidth", "-p", "bandwidth.bufferSize=1").finish()
+    run = allocate(slurm, tmp_path, "--gres=gpu:2", "--run", "bandwidth", "-p", "bandwidth.bufferSize=1").finish()
     assert (run.status, run.result["pairs"]) == (0, pairs(12, 12)), run.stdout
     expected = [f"{node.name}/{index}" for node in slurm.nodes for index in (0, 1)]
     assert [(gpu["id"], gpu["uuid"]) for gpu in run.result["gpus"]] == [(gpu, gpu_uuid(gpu)) for gpu in expected]
     run.await_no_trace()
 
 
+@pytest.mark.parametrize(
+    ("shape", "gpus"),
+    [
+        ("--ntasks-per-node=2 --gpus-per-task=2", 8),
+        ("--gpus=3", 3),
+        ("-n4 --ntasks-per-gpu=1", 4),
+        ("--gpus-per-node=3", 6),
+        ("--exclusive", 8),
+        ("", 0),
+    ],
+)
+def test_however_the_job_asked_for_its_gpus(slurm, tmp_path, shape, gpus):
+    run = allocate(slurm, tmp_path, shape, "inventory").finish()
+    assert (len(run.result["gpus"]), run.codes("error")) == (gpus, [] if gpus else ["no-gpus"]), run.stdout
+
+
+def test_counts_are_read_whatever_else_the_job_holds():
+    job = """   NodeList=n[1-4]
+     Nodes=n[1-2] CPU_IDs=0-1 Mem=0 GRES=gpu:gb200:3(IDX:0-1,3),gpu:h100:1(IDX:2),nic:2(IDX:0-1)
+     Nodes=n3 CPU_IDs=0 Mem=0 GRES=gpu_memory:8(CNT:8)
+     Nodes=n4 CPU_IDs=0 Mem=0 GRES=
+"""
+    assert gpus_of_job(job, "n1 gpu:4\nn2 gpu:4\nn3 nic:1,gpu:4(S:0-1)\nn4 (null)\n") == {"n1": 4, "n2": 4, "n3": 0}
+
+
 def test_scancel_ends_the_run_as_a_signal_does(slurm, tmp_path):
     """Under salloc the head itself gets no signal."""
     slurm.rig.configure({"sample_ms": 300})
-    run = allocate(slurm, tmp_path, 2, "--gpuPairs", "all")
+    run = allocate(slurm, tmp_path, "--gres=gpu:2", "--gpuPairs", "all")
     run.await_outcomes(2)
     slurm.run("scancel", "--user=root")
     run.finish().await_no_trace()
@@ -104,7 +129,7 @@ def test_every_way_to_a_host_keeps_one_contract(slurm, way):
     """A line comes back at once; bytes pass unchanged both ways; the end of input, the status and stderr arrive."""
     if way == "ssh":
         slurm.rig.write_config("Host node01\n  SetEnv BEYOND=paramiko")
-    reach = {"all_local": way == "local", "slurm": way == "srun", "ssh_config": str(slurm.rig.config)}
+    reach = {"all_local": way == "local", "slurm": {} if way == "srun" else None, "ssh_config": str(slurm.rig.config)}
     job = ("salloc", "-Q", "-N2") if way == "srun" else ()
     done = slurm.run(*job, sys.executable, "-c", CONTRACT, "node01", json.dumps(reach))
     kind = "ParamikoChannel" if way == "paramiko" else "ProcessChannel"

@@ -8,6 +8,7 @@ import signal
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from benchmarks.tabletop import make_soak_request, play
 from mndiag.journal.entries import Launched, Monitored
@@ -101,6 +102,20 @@ def test_a_rack_that_sags_all_over_is_the_fabric_and_a_limit_makes_it_fail():
     assert (named(played(fault)), played(fault).status) == ([("fabric", ("node01", "node02"), False, "sag")], "Pass")
     assert played(fault, max_deviation_percent=5).status == "Fail"
     assert played(Fault("slow_fabric", factor=0.5), min_gb_per_s=500).status == "Fail"
+
+
+def test_of_three_gpus_the_slow_one_is_named():
+    scenario = Scenario(gpus_per_host=3, faults=(Fault("slow_gpu", ("node01/1",), factor=0.5),))
+    assert named(judge(play(scenario, make_soak_request(1, 5, 1)), None)) == [("gpu", ("node01/1",), True, "sag")]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_noise_and_one_flattered_step_convict_nobody(seed):
+    history, dice = play(Scenario(), make_soak_request(2, 60, seed)), random.Random(seed)
+    for series in (series for gpus in history.soak.paces.values() for series in gpus.values()):
+        for at, pace in series.items():
+            series[at] = replace(pace, gb_per_s=pace.gb_per_s * (1.14 if at == 7 else dice.gauss(1, 0.01)))
+    assert named(judge(history, None)) == []
 
 
 def test_errors_that_climb_are_reported_with_their_start():

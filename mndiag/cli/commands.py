@@ -24,13 +24,17 @@ def _carry_out(options: Namespace, valid: Validated, style: Style) -> int:
     from mndiag.cli.conduct import Conduct
     from mndiag.execution.run import Access
     from mndiag.hosts.reach import Reach
+    from mndiag.hosts.slurm import allocated_gpus
 
     request, rehearsal, simulation = valid.request, valid.rehearsal, None
     if rehearsal is not None:
         scenario = msgspec.json.encode(rehearsal.scenario).decode()
         simulation = Simulation(scenario, request.hosts, str(valid.log_dir.resolve()))
     all_local = rehearsal is not None and not rehearsal.over_ssh
-    reach = Reach(all_local, options.ssh_config, options.remote_python, request.via_slurm)
+    slurm = allocated_gpus() if request.via_slurm else None
+    if slurm and rehearsal is None:
+        request = msgspec.structs.replace(request, slurm_gpus=slurm)
+    reach = Reach(all_local, options.ssh_config, options.remote_python, slurm)
     access = Access(reach, valid.first_host, os.environ.get("DCGM_MNDIAG_MPIRUN_PATH"), simulation, valid.networks)
     with Signals() as signals:
         conduct = Conduct(request, RunFolder(valid.log_dir, request.parameters.run), valid.notes)
@@ -71,6 +75,7 @@ def report(options: Namespace, style: Style) -> int:
 
 def stage(options: Namespace, style: Style) -> int:
     from mndiag.hosts.reach import Reach
+    from mndiag.hosts.slurm import allocated_gpus
     from mndiag.staging.stage import Staging
 
     named = named_hosts(options)
@@ -78,7 +83,9 @@ def stage(options: Namespace, style: Style) -> int:
         raise Refusal("usage", "Name the hosts with --hostList or --hostfile.")
     if options.wheelhouse is not None and not os.path.isdir(options.wheelhouse):
         raise Refusal("bad-parameter", f"The wheelhouse {quoted(options.wheelhouse)} is not a folder.")
-    reach = Reach(ssh_config=options.ssh_config, python=options.remote_python, slurm=named is None)
+    reach = Reach(
+        ssh_config=options.ssh_config, python=options.remote_python, slurm=None if named else allocated_gpus()
+    )
     staging = Staging(
         {host.name: host.user for host in hosts},
         reach,

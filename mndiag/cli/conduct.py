@@ -25,6 +25,9 @@ from mndiag.result.hall import judge_hall
 from mndiag.result.judge import judge
 from mndiag.result.records import Result
 
+# A hall does not wait for its last hosts longer than this after the others. Registering with the fabric may take 15 s.
+_STRAGGLER_S = 20.0
+
 
 def _judge(history: History, run_dir: str | None, racks: dict[str, Result]) -> Result:
     is_hall = history.request.per_domain and history.request.reason_to_skip is None
@@ -96,11 +99,13 @@ class Conduct:
         """After one inventory of all hosts, each rack has a thread, a journal and a deadline of its own."""
         threads = []
         try:
-            if not hall.survey():
+            if not hall.survey(_STRAGGLER_S):
                 return
             inventory = self.history.inventory()
             for found in check_hall(inventory):
                 self._record(Noted(found))
+            if any(each.code in ("unknown-gpu", "too-large") for each in self.history.findings):
+                return
             requests = list(divide(inventory).items())
             domains = [
                 Domain(name, each.hosts, f"domain-{number:02}") for number, (name, each) in enumerate(requests, 1)

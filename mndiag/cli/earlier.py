@@ -67,7 +67,7 @@ def read_retest(run_dir: str, simulated: bool) -> Retest:
 def read_baseline(run_dir: str, simulated: bool, parameters: Parameters) -> Baseline:
     history = _read("--baseline", run_dir, simulated)
     racks = [_read("--baseline", os.path.join(run_dir, each.folder), simulated) for each in history.domains]
-    parts = [_baseline(run_dir, rack, parameters) for rack in racks if rack.launches]
+    parts = [_baseline(run_dir, rack, parameters) for rack in racks if _has_rates(rack, parameters)]
     if not parts:
         return _baseline(run_dir, history, parameters)
     # Each GPU is held to its own rack's rate. One that is new has only the slowest rack's to go by.
@@ -78,6 +78,10 @@ def read_baseline(run_dir: str, simulated: bool, parameters: Parameters) -> Base
         {name: min(part.healthy_gb_per_s[name] for part in parts) for name in names},
         {name: {gpu: rate for part in parts for gpu, rate in part.gpu_gb_per_s[name].items()} for name in names},
     )
+
+
+def _has_rates(history: History, parameters: Parameters) -> bool:
+    return Speed(Evidence(history)).healthy.keys() >= {name for name in parameters.testcases if BY_NAME[name].is_judged}
 
 
 def _baseline(run_dir: str, history: History, parameters: Parameters) -> Baseline:

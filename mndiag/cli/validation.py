@@ -133,6 +133,8 @@ def _work(options: Namespace, earlier: Request | None) -> tuple[Parameters, list
     if options.command != "accept":
         items = options.parameters + ([] if options.gpuPairs is None else [f"{RUN_NAME}.gpuPairs={options.gpuPairs}"])
         chosen = parse_parameters(options.run, items, earlier.parameters if earlier else None)
+        if earlier and not set(earlier.parameters.soak_testcases) <= set(chosen[0].soak_testcases):
+            raise Refusal("bad-parameter", "The run to be retested had a soak, which these testcases would leave out.")
         return *chosen, earlier.policy if earlier else None
     policy, soak_s = Policy() if options.policy is None else read_policy(options.policy), _whole("--soak", options.soak)
     if soak_s is not None and not 0 < soak_s < 2**31:
@@ -203,6 +205,8 @@ def validate(options: Namespace) -> Validated:
     if expect_gpus is None:
         expect_gpus = next((each.expect_gpus for each in (earlier, policy) if each), None)
     notes = _notes(hosts, ignored_keys, parameters)
+    if options.focus and parameters.soak_s:
+        notes.append(finding("ignored", "--focus does not narrow the soak, which always loads all GPUs."))
     if policy is not None and expect_gpus is None:
         notes.append(
             finding(

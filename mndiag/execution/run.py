@@ -1,5 +1,6 @@
 """A run from first contact to farewell."""
 
+import math
 import os
 import socket
 import time
@@ -101,7 +102,7 @@ class Run:
             return True
         return False
 
-    def survey(self) -> bool:
+    def survey(self, straggler_s: float = math.inf) -> bool:
         """Wait for every host, whatever befalls the others, so that all problems are listed. False if interrupted."""
         bridge, access = self._bridge, self._access
         holder = f"run {bridge.folder.path.name}, started by {describe(os.getpid()).user} on {socket.gethostname()}"
@@ -111,9 +112,14 @@ class Run:
             )
             self._fleet.send(host, Survey())
         greeted_at: dict[str, float] = {}
+        answered, answered_at = 0, math.inf
         while waiting := [host for host in self._fleet.hosts if host not in self._history.before]:
             if bridge.interrupted:
                 return False
+            if len(self._history.before) > answered or (answered and not self._fleet.has_dialled_all):
+                answered, answered_at = len(self._history.before), time.monotonic()
+            for host in waiting if time.monotonic() - answered_at > straggler_s else ():
+                bridge.expel(host, f"it had sent no inventory {straggler_s:.0f} s after all the others")
             for host in filter(self._fleet.has_agent, waiting):
                 if time.monotonic() - greeted_at.setdefault(host, time.monotonic()) > _SURVEY_LIMIT_S:
                     bridge.expel(host, "its agent sent no inventory")
@@ -145,7 +151,14 @@ class Run:
             bridge.record(Planned(references))
         bridge.deadline_at = time.monotonic() + self._request.deadline_s
         if not self._launch_all() and bridge.overdue:
-            bridge.note(finding("deadline", f"The deadline of {self._request.deadline_s} s passed with work left."))
+            parameters, message = (
+                self._request.parameters,
+                f"The deadline of {self._request.deadline_s} s passed with work left.",
+            )
+            fixed = "A soak has 60 s beyond its length for all else. See what slowed the hosts, or soak fewer at once."
+            bridge.note(
+                finding("deadline", message, remedy=fixed if parameters.soak_s == parameters.time_to_run_s else None)
+            )
         self._progress.begin_soak(None)
         self._progress.phase = "reading counters"
         for host in self._fleet.hosts:

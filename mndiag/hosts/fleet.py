@@ -60,6 +60,10 @@ class Fleet:
         """Those whose sessions are still open."""
         return list(self._sessions)
 
+    @property
+    def has_dialled_all(self) -> bool:
+        return all(session.dialled_at is not None for session in self._sessions.values())
+
     def has_agent(self, host: str) -> bool:
         return host in self._sessions and self._sessions[host].heard_at is not None
 

@@ -25,7 +25,8 @@ class Reach(Record, frozen=True):
     all_local: bool = False
     ssh_config: str | None = None
     python: str | None = None
-    slurm: bool = False
+    # Set to use srun: the job's GPU count on each host where Slurm knows GPUs.
+    slurm: dict[str, int] | None = None
 
 
 def workload_files() -> dict[str, Path]:
@@ -42,8 +43,8 @@ def release() -> str:
 
 def start_shell(host: str, user: str | None, reach: Reach, script: str, until_logged_in: ExitStack) -> Channel:
     """Run a script under `sh`, since the login shell may be any. The caller closes the stack once it has an answer."""
-    if reach.slurm:
-        return open_srun(host, script)
+    if reach.slurm is not None:
+        return open_srun(host, script, reach.slurm.get(host, 0))
     if not reach.all_local and (shutil.which("ssh") or user or not names_this_machine(host)):
         config = SshConfig(host, user, reach.ssh_config)
         if not config.is_this_login:

@@ -69,13 +69,13 @@ def why_nothing_started(status: int | None, complaints: str, code_if_not_ssh: st
 def session_findings(closed: Mapping[str, Closed], users: Mapping[str, str | None], reach: Reach) -> Iterator[Finding]:
     for ending, hosts in grouped(sorted(closed), closed.__getitem__).items():
         remedy, reason = None, ending.reason
-        if ending.code == "ssh-failed" and reach.slurm:
+        if ending.code == "ssh-failed" and reach.slurm is not None:
             remedy = "Make `srun -N1 -n1 -w HOST --overlap true` work in this allocation, or name the hosts to use SSH."
         elif ending.code == "workloads-missing":
             named = ",".join(f"{users[host]}@{host}" if users.get(host) else host for host in hosts)
             config = ["--ssh-config", reach.ssh_config] if reach.ssh_config else []
             command = shlex.join(["mndiag", "stage", "--hostList", named if "@" in named else fold(hosts), *config])
-            command = "mndiag stage" if reach.slurm else command
+            command = command if reach.slurm is None else "mndiag stage"
             remedy = f"Name their Python with --remote-python, or install the workloads there: {command}"
             reason = f"mndiag's workloads did not start: {reason}"
         elif ending.code == "host-key-changed":

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from mndiag.findings import Finding, finding
 from mndiag.inventory.fabric import domain_of
-from mndiag.inventory.grouping import grouped
+from mndiag.inventory.grouping import differing, grouped
 from mndiag.inventory.preflight import check_selection, preflight
 from mndiag.inventory.records import Inventory
 from mndiag.request.names import fold
@@ -52,10 +52,28 @@ def divide(inventory: Inventory) -> dict[str, Request]:
     return {domain: each for domain, each in requests.items() if each.focus or not inventory.request.focus}
 
 
+def _between_racks(inventory: Inventory, domains: dict[str, list[str]]) -> Iterator[Finding]:
+    for cluster, names in grouped(domains, lambda name: name.partition(" clique ")[0]).items():
+        if len(names) > 1:
+            parts = " | ".join(fold(domains[name]) for name in names)
+            message = f"The {cluster} is split into {len(names)} cliques, and no pair across them is tested: {parts}."
+            yield finding("split-rack", message, (host for name in names for host in domains[name]))
+    drivers = {host: inventory.reports[host].driver for hosts in domains.values() for host in hosts}
+    for code, what, values in (
+        ("drivers-differ", "The driver", {host: str(each.version) for host, each in drivers.items()}),
+        ("gpu-counts-differ", "The number of GPUs", {host: str(len(each.gpus)) for host, each in drivers.items()}),
+    ):
+        # A rack that differs within itself says so.
+        if all(len({values[host] for host in hosts}) == 1 for hosts in domains.values()):
+            yield from differing(code, what, values, values.get)
+
+
 def check_hall(inventory: Inventory) -> Iterator[Finding]:
     """What belongs to no one domain."""
     yield from check_selection(inventory)
-    placed = {host for hosts in _domains(inventory).values() for host in hosts}
+    domains = _domains(inventory)
+    yield from _between_racks(inventory, domains)
+    placed = {host for hosts in domains.values() for host in hosts}
     if strays := [host for host in inventory.reports if host not in placed]:
         apart = Inventory(request_for(inventory, strays), inventory.as_probed)
         yield from (each for each in preflight(apart) if each.code not in _OF_A_DOMAIN)

@@ -27,7 +27,10 @@ class Inventory:
     def __init__(self, request: Request, reports: Mapping[str, HostReport]) -> None:
         self.request = request
         self.as_probed = {host: reports[host] for host in request.hosts if host in reports}
-        self.reports = {host: allocated(each) if request.via_slurm else each for host, each in self.as_probed.items()}
+        self.reports = {
+            host: allocated(each, request.slurm_gpus.get(host)) if request.via_slurm else each
+            for host, each in self.as_probed.items()
+        }
         # Sorted, so that the order of the host list changes no plan.
         self.gpus = {
             f"{host}/{report.index}": Gpu(f"{host}/{report.index}", host, report)

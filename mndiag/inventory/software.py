@@ -69,6 +69,16 @@ def check_software(inventory: Inventory) -> Iterator[Finding]:
         # By stating the count, a user in a container or a job says that a share of the GPUs is meant.
         meant = inventory.request.expect_gpus is not None and all(reports[host].driver.gpus for host in denied.where)
         yield replace(denied, severity="warning") if meant else denied
+    held = inventory.request.slurm_gpus
+    shown = {host: len(reports[host].driver.gpus) for host in probed}
+    unlike = [
+        host for host in probed if held.get(host, 0) not in (0, shown[host]) and not _unlisted(reports[host].driver)
+    ]
+    yield from per_host(
+        "access-denied",
+        unlike,
+        lambda host: f"the Slurm job has {counted(held[host], 'GPU')} there, but its step sees {shown[host]}",
+    )
     yield from per_host("mpi-unusable", active, lambda host: reports[host].mpi.error)
     with_mpi = [host for host in active if reports[host].mpi.error is None]
     yield from differing("mpi-unusable", "Open MPI", with_mpi, lambda host: reports[host].mpi.version)

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
+from collections.abc import Callable
 
 from mndiag_workloads.host_report import GpuVitals
 from mndiag_workloads.messages import Pace, Soaked
@@ -52,3 +53,8 @@ class SoakLog:
         """Hosts have no clock in common, so a reading takes the time of the latest rates."""
         series, window = self.vitals[gpu], self._window(self.seconds + self.report_s / 2)
         series[window] = _worst(vitals, series.get(window, vitals))
+
+    def began_s(self, gpu: str, shows: Callable[[GpuVitals], object]) -> float | None:
+        """When the GPU's vitals first showed that."""
+        windows = [at for at, vitals in self.vitals.get(gpu, {}).items() if shows(vitals)]
+        return min(windows) * self.window_s if windows else None

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import jinja2
 from markupsafe import Markup
 
-from mndiag.findings import Finding, counted
+from mndiag.findings import Exit, Finding, counted
 from mndiag.inventory.grouping import grouped
 from mndiag.inventory.skus import sku_name
 from mndiag.reports import dcgmi, heatmap, plots
@@ -134,6 +134,8 @@ def _headline(result: Result) -> tuple[str, str]:
         return "Error: no verdict", "Error"
     if result.status == "Fail":
         return "Fail", "Fail"
+    if result.exit_status == Exit.FILE:
+        return "Error: a log or report could not be written", "Error"
     if dcgmi.is_inventory(result) and result.hosts:
         return "Inventory: no data was moved", "Skip"
     if result.status == "Skip":

@@ -224,6 +224,12 @@ def _as_headings(line: str) -> _Table | None:
     return None
 
 
+def _has_columns(line: str) -> bool:
+    """Tabs part a name from its address more often than from another host."""
+    cells = (cell.strip(' "') for cell in _SLOTS.sub("", line.partition("#")[0]).split("\t"))
+    return any(a[-1] not in ",;" and b[0] not in ",;" for a, b in itertools.pairwise(filter(None, cells)))
+
+
 def _host_lines(path: str) -> Iterator[tuple[str, str]]:
     table, is_first = None, True
     for number, line in enumerate(read_text(path, "host file", "bad-hosts").split("\n"), 1):
@@ -236,6 +242,8 @@ def _host_lines(path: str) -> Iterator[tuple[str, str]]:
                 is_first = False
                 if table := _as_headings(line):
                     continue
+            if table is None and _has_columns(line):
+                raise _BadEntry("it has several columns; put a row of headings above, with hostname over the hosts")
             yield place, _clean_line(table.host_cell(line) if table else line)
         except _BadEntry as error:
             raise Refusal("bad-hosts", f"Bad row {quoted(line.strip())} in {place}: {error}.") from error

@@ -59,6 +59,8 @@ class Request(Record, frozen=True):
     per_domain: bool = False
     # The hosts are reached through srun, and only the job's GPUs count.
     via_slurm: bool = False
+    # How many those are, on each host where Slurm knows GPUs.
+    slurm_gpus: dict[str, int] = {}  # noqa: RUF012
     # Set by `mndiag accept`.
     policy: Policy | None = None
 

@@ -16,7 +16,8 @@ from mndiag_workloads.host_report import HostReport
 _NOT_ACCEPTED = frozenset(
     {
         "slow", "sag", "link-down", "link-degrading", "memory-errors", "throttled", "xid", "fabric-unhealthy",
-        "drivers-differ", "gpu-counts-differ", "gpu-gone", "process-stuck", "waived", "untested",
+        "drivers-differ", "gpu-counts-differ", "split-rack", "slow-rack", "gpu-gone",
+        "process-stuck", "waived", "untested", "gpu-excluded",
     }
 )  # fmt: skip
 
@@ -24,7 +25,7 @@ _NOT_ACCEPTED = frozenset(
 def held_to(request: Request, found: Finding) -> Finding:
     if request.policy is None or found.code not in _NOT_ACCEPTED or found.severity == "error":
         return found
-    remedy = "Acceptance needs every stage: see why the feature is off." if found.code == "waived" else found.remedy
+    remedy = "Acceptance needs every stage, on every GPU." if found.severity == "note" else found.remedy
     return replace(found, severity="error", remedy=remedy)
 
 

@@ -8,7 +8,7 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from mndiag.findings import counted, finding
+from mndiag.findings import Finding, counted, finding
 from mndiag.inventory.records import Gpu, Inventory
 from mndiag.journal.evidence import Evidence
 from mndiag.journal.history import cell, unordered
@@ -103,6 +103,10 @@ def describe(found: Explanation, evidence: Evidence, speed: Speed) -> Culprit:
     else:
         said = finding(_CODES[found.kind], message, found.where, " ".join(remedies))
     return Culprit(found.kind, found.where, found.certain, said, side=side)
+
+
+def lost_gpus(findings: Iterable[Finding]) -> list[Culprit]:
+    return [Culprit("gpu", each.where, True, each) for each in findings if each.code == "gpu-lost"]
 
 
 def merge(culprits: Iterable[Culprit]) -> list[Culprit]:

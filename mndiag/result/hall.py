@@ -5,14 +5,15 @@ from collections.abc import Iterator, Mapping
 
 from msgspec.structs import replace
 
-from mndiag.findings import Finding, finding
+from mndiag.findings import Exit, Finding, finding, statuses
 from mndiag.inventory.grouping import grouped
 from mndiag.journal.history import History
-from mndiag.request.names import fold
+from mndiag.request.names import fold, host_of
 from mndiag.request.records import Request
-from mndiag.result.culprits import hosts_to_drain
+from mndiag.result.acceptance import held_to
+from mndiag.result.culprits import hosts_to_drain, lost_gpus, with_directions
 from mndiag.result.judge import by_severity, decide, ending_findings, outline
-from mndiag.result.records import DomainResult, Pairs, Result
+from mndiag.result.records import DomainResult, Pairs, Result, Status
 from mndiag_workloads.testcases import short_name
 
 # Healthy racks differ more than the GPUs of one rack do. This is still less than one link of 18.
@@ -30,48 +31,53 @@ def _slow_racks(request: Request, racks: list[Result]) -> Iterator[Finding]:
         for rack in peers:
             ratios = []
             for testcase, rate in _rates(rack).items():
-                if others := [
-                    _rates(each)[testcase] for each in peers if each is not rack and testcase in _rates(each)
-                ]:
-                    usual = statistics.median_high(others)
-                    ratios.append((rate / usual, testcase, rate, usual))
-            ratio, testcase, rate, usual = min(ratios, default=(1, "", 0, 0))
+                usual = statistics.median_high(_rates(each)[testcase] for each in peers if testcase in _rates(each))
+                ratios.append((rate / usual, testcase, rate, usual))
+            ratio, testcase, rate, usual = min(ratios)
             if ratio < 1 - percent / 100:
                 hosts = [host.name for host in rack.hosts]
                 message = (
                     f"The rack {fold(hosts)} is {100 * (1 - ratio):.1f}% slower than its peers: "
                     f"{rate:.0f} against {usual:.0f} GB/s in {short_name(testcase)}."
                 )
-                fails = request.max_deviation_percent or request.policy
-                yield finding("slow-rack", message, hosts, severity="error" if fails else "warning")
+                yield finding(
+                    "slow-rack", message, hosts, severity="error" if request.max_deviation_percent else "warning"
+                )
 
 
 def judge_hall(history: History, run_dir: str | None, results: Mapping[str, Result]) -> Result:
     """`results` are by the domain's folder. A domain that lacks one was cut short before it could write any."""
-    request, findings, racks, domains = history.request, list(history.findings), [], []
+    request, racks, domains = history.request, [], []
+    findings = [held_to(request, each) for each in (*history.findings, *_slow_racks(request, list(results.values())))]
+    faulted = {host_of(place) for each in findings if statuses([each]) == {Exit.FAIL} for place in each.where}
+    culprits = [with_directions(each, history.inventory()) for each in lost_gpus(findings)]
+    lost: dict[str, Status] = {each.where[0]: "Fail" for each in culprits}
     for domain in history.domains:
         if (rack := results.get(domain.folder)) is None:
             findings.append(finding("interrupted", f"There is no journal for {fold(domain.hosts)}.", domain.hosts))
             continue
         racks.append(rack)
         findings += rack.findings
+        if rack.status == "Pass" and not faulted.isdisjoint(domain.hosts):
+            # For what only the comparison with other racks shows.
+            rack = replace(rack, status="Fail", exit_status=int(Exit.FAIL))
         outcome = rack.status, rack.exit_status, rack.complete, rack.pairs
         domains.append(
             DomainResult(
                 domain.name, domain.hosts, rack.run_dir, *outcome, rack.healthy_gb_per_s, rack.drain, rack.soak
             )
         )
-    findings += [*_slow_racks(request, racks), *ending_findings(history)]
+    findings += ending_findings(history)
     pairs = Pairs(*(sum(getattr(rack.pairs, count) for rack in racks) for count in Pairs.__struct_fields__))
     # A rack that was skipped qualifies nothing, so the others' pairs must not make the hall pass.
     judged = replace(pairs, passed=0) if any(rack.status == "Skip" for rack in racks) else pairs
     excused = sum(rack.pairs.untested for rack in racks if rack.complete)
     verdict, status, complete = decide(findings, judged, excused, request.inventory_only)
-    culprits = [culprit for rack in racks for culprit in rack.culprits]
+    culprits += [culprit for rack in racks for culprit in rack.culprits]
     drain, suspect_hosts = hosts_to_drain(culprits)
     rates = grouped((item for rack in racks for item in rack.healthy_gb_per_s.items()), lambda item: item[0])
     return replace(
-        outline(history, run_dir, verdict, status, {gpu.id: gpu.status for rack in racks for gpu in rack.gpus}),
+        outline(history, run_dir, verdict, status, {gpu.id: gpu.status for rack in racks for gpu in rack.gpus} | lost),
         complete=complete,
         launches=sum(rack.launches for rack in racks),
         pairs=pairs,

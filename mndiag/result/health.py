@@ -8,9 +8,9 @@ from mndiag.findings import Finding, counted, finding, halts
 from mndiag.inventory.records import Gpu, Inventory
 from mndiag.inventory.skus import SKUS
 from mndiag.journal.history import History
+from mndiag.journal.soak import SoakLog
 from mndiag.request.names import fold, host_of, listed
 from mndiag.result.records import Culprit
-from mndiag.result.soak import SoakReading
 from mndiag_workloads.host_report import DEGRADING, Health, error_totals
 
 _WORST_HEALTHY_BER = 1e-12
@@ -47,7 +47,7 @@ def _since(began_s: float | None) -> str:
     return f", from about {began_s:.4g} s into the soak" if began_s else ", from the start of the soak"
 
 
-def _reading(gpu: Gpu, after: Health, soak: SoakReading) -> Reading:
+def _reading(gpu: Gpu, after: Health, soak: SoakLog) -> Reading:
     before = gpu.report.health
     usual = error_totals(before.links)[0]
     errors_began_s = soak.began_s(gpu.id, lambda vitals: _rise(usual, vitals.link_errors))
@@ -174,14 +174,14 @@ def _xid_findings(readings: list[Reading], convicted: set[str]) -> Iterator[Find
 def read_health(history: History, inventory: Inventory, convicted: set[str]) -> tuple[list[Culprit], list[Finding]]:
     """`convicted` are the GPUs that the transfers have already shown to be at fault."""
     later = Inventory(history.request, history.after).gpus
-    readings, culprits, soak = [], [], SoakReading(history)
+    readings, culprits = [], []
     for gpu in inventory.active:
         now = later.get(gpu.id, gpu).report
         if now.lost is not None:
             message = f"{gpu.id} fell off the bus during the run: {now.lost}."
             culprits.append(Culprit("gpu", (gpu.id,), True, finding("gpu-lost", message, [gpu.id])))
         else:
-            readings.append(_reading(gpu, now.health, soak))
+            readings.append(_reading(gpu, now.health, history.soak))
     culprits += _link_culprits(readings)
     findings = [each for reading in readings for each in _gpu_findings(reading)]
     findings += _xid_findings(readings, convicted)

@@ -107,6 +107,7 @@ def _not_exercised(inventory: Inventory, tally: Tally) -> Iterator[str]:
         "writes": any(each.direction == "write" for each in ran),
         "multicast": any(each.engine == "multicast" for each in ran),
         "shared links": any(each.shape != "pair" for each in ran),
+        "several pairs at once": not soaked or count > 2,
         "latency": any(each.engine == "latency" for each in ran),
         "judging speed": inventory.request.measures_speed and (soaked or any(each.is_judged for each in ran)),
     }
@@ -122,7 +123,7 @@ def _culprits(
     # What failed now and then in the matrix is accounted for, if the soak has shown that it needs load.
     found = [each for each in found if each.certain or overloads.convicted.isdisjoint(each.where)]
     found += [*overloads.culprits(), *soak.culprits()]
-    found += [Culprit("gpu", each.where, True, each) for each in history.findings if each.code == "gpu-lost"]
+    found += blame.lost_gpus(history.findings)
     found += unusable_gpus(evidence, abandoned)
     convicted = {
         each.where[0]
@@ -181,7 +182,7 @@ def judge(history: History, run_dir: str | None) -> Result:
     request, inventory, evidence = history.request, history.inventory(), Evidence(history)
     speed, abandoned = Speed(evidence), given_up(evidence)
     tally = Tally(evidence, speed, abandoned)
-    soak = SoakReading(history)
+    soak = SoakReading(history, speed.healthy)
     culprits, health = _culprits(evidence, speed, abandoned, soak)
     findings = [
         *(each for each in history.findings if each.code != "gpu-lost"),

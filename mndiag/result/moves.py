@@ -19,6 +19,7 @@ _MOST_TRIALS = 14
 _SHORTEST_TRIAL_S, _LONGEST_TRIAL_S = 0.3, 15.0
 # For starting and ending a launch, so that a run which has failed already is not also late.
 _RESERVE_S = 20.0
+_TRIAL_RESERVE_S = 8.0
 
 
 def _usable(evidence: Evidence, overloads: Overloads) -> list[str]:
@@ -41,7 +42,7 @@ def _next_soak(evidence: Evidence, left_s: float) -> Soak | None:
     has_failed = any(attempt.failure for attempt in evidence.attempts) or evidence.mishaps or len(soaks) > trials
     spare_s = left_s - _RESERVE_S if has_failed else float("inf")
     if trials < _MOST_TRIALS and (trial := overloads.next_trial(shuffled(usable, history.request.seed))):
-        seconds = min(max(2 * trial[1], _SHORTEST_TRIAL_S), _LONGEST_TRIAL_S, spare_s)
+        seconds = min(max(2 * trial[1], _SHORTEST_TRIAL_S), _LONGEST_TRIAL_S, left_s - _TRIAL_RESERVE_S)
         if seconds > 0:
             return Soak(tuple(trial[0]), parameters.soak_testcases, seed, seconds, log.report_s, trial=True)
     seconds = min(parameters.soak_s - log.seconds, spare_s)

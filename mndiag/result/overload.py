@@ -81,13 +81,10 @@ class Overloads:
             yield others[: max(smallest, _SMALLEST_GROUP)]
             return
         for size in dict.fromkeys((max(smallest // 2, _SMALLEST_GROUP), smallest)):
-            for half, rest in (
-                (found.suspects[::2], found.suspects[1::2]),
-                (found.suspects[1::2], found.suspects[::2]),
-            ):
+            for half in (found.suspects[::2], found.suspects[1::2]):
                 if half and set(half) <= set(usable):
                     crowd = others[: max(size - len(half), 0)]
-                    yield [half[0], *crowd, *half[1:], *([] if crowd or len(half) > 1 else rest)]
+                    yield [half[0], *crowd, *half[1:]]
 
     def next_trial(self, usable: list[str]) -> tuple[list[str], float] | None:
         """The group to soak next, and how long the failure took to show."""
@@ -115,6 +112,8 @@ class Overloads:
         remedy = (
             None if certain else "It could not be pinned on one part. Soak for longer, and read the switches' logs."
         )
+        if not certain and self.next_trial(self._gpus):
+            remedy = "Narrowing it down ran out of time or launches. Soak these hosts again, with a few others."
         return Culprit(kind, tuple(where), certain, finding("under-load", message, where, remedy), began_s=began_s)
 
     def culprits(self) -> Iterator[Culprit]:

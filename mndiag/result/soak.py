@@ -1,9 +1,9 @@
-"""What a soak's time series show: rates that sag, errors that climb, and GPUs that are held back."""
+"""What a soak's time series show: rates that sag, and whether it ran in full."""
 
 import itertools
 import math
 import statistics
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from mndiag.findings import Finding, counted, finding, halts, statuses
@@ -11,13 +11,16 @@ from mndiag.journal.history import History
 from mndiag.request.names import fold, host_of, listed
 from mndiag.result.localise import PARTNERS_TO_CONVICT
 from mndiag.result.records import Culprit, GpuSeries, SoakResult
-from mndiag.result.speed import DEFAULT_DEVIATION_PERCENT, healthy_rate
 from mndiag_workloads.host_report import GpuVitals, error_totals
 from mndiag_workloads.messages import Pace
 from mndiag_workloads.testcases import BY_NAME
 
 # A GPU's best step must be slow in this many windows in a row; or in fewer, if the soak ended first.
 _WINDOWS_TO_SAG, _WINDOWS_AT_THE_END = 4, 2
+# Wider than the matrix's margin, since single steps are judged, and still less than one link of 18.
+_SAG_PERCENT = 4.0
+# Published rates for both ways at once are up to 14% under those for one way.
+_LEAST_OF_ONE_WAY = 0.75
 
 
 class _Sag(NamedTuple):
@@ -31,22 +34,36 @@ class _Sag(NamedTuple):
     from_the_start: bool
 
 
+def _sustained(series: dict[int, Pace]) -> float:
+    """A GPU's best pace over a stretch of windows. One step can be flattered, if its partner started late."""
+    rates = [series[at].gb_per_s for at in sorted(series)]
+    size = min(max(len(rates) // 8, 3), len(rates))
+    return max(statistics.median_low(rates[start : start + size]) for start in range(0, len(rates) - size + 1, size))
+
+
 class SoakReading:
-    def __init__(self, history: History) -> None:
+    def __init__(self, history: History, one_way_gb_per_s: Mapping[str, float]) -> None:
+        """`one_way_gb_per_s` are the healthy rates of the run's other testcases."""
         self._history = history
         self._request = history.request
         self._log = history.soak
+        self._one_way = {
+            (BY_NAME[name].direction, BY_NAME[name].engine): rate for name, rate in one_way_gb_per_s.items()
+        }
         self.healthy = {
-            testcase: healthy_rate([max(pace.gb_per_s for pace in series.values()) for series in gpus.values()])
+            testcase: sorted(map(_sustained, gpus.values()))[len(gpus) * 3 // 4]
             for testcase, gpus in self._log.paces.items()
         }
-        # A floor is meant for one-way copies, where the run has any.
-        one_way = any(BY_NAME[name].is_judged for name in self._request.parameters.testcases)
-        self._floor_gb_per_s = 0.0 if one_way else self._request.min_gb_per_s or 0.0
+
+    def _floor_gb_per_s(self, testcase: str) -> float:
+        """A user's floor is meant for one-way copies, where the run has any. They then set the soak's."""
+        if not self._one_way:
+            return self._request.min_gb_per_s or 0.0
+        return _LEAST_OF_ONE_WAY * self._one_way.get((BY_NAME[testcase].direction, BY_NAME[testcase].engine), 0.0)
 
     def _sags(self, testcase: str) -> Iterator[_Sag]:
-        percent = self._request.max_deviation_percent or DEFAULT_DEVIATION_PERCENT
-        least, gpus = max(self.healthy[testcase] * (1 - percent / 100), self._floor_gb_per_s), self._log.paces[testcase]
+        percent, gpus = self._request.max_deviation_percent or _SAG_PERCENT, self._log.paces[testcase]
+        least = max(self.healthy[testcase] * (1 - percent / 100), self._floor_gb_per_s(testcase))
         good = {gpu: [at for at, pace in series.items() if pace.gb_per_s >= least] for gpu, series in gpus.items()}
         for gpu, series in gpus.items():
             for slow, run in itertools.groupby(sorted(series.items()), lambda each: each[1].gb_per_s < least):
@@ -55,7 +72,11 @@ class SoakReading:
                 if slow and len(paces) >= needed:
                     first, last = min(paces), max(paces)
                     partners = {partner for pace in paces.values() for partner in pace.partners}
-                    witnesses = {each for each in partners if any(first < at <= last for at in good.get(each, ()))}
+                    witnesses = {
+                        each
+                        for each in partners
+                        if any(first - (first == min(series)) < at <= last for at in good.get(each, ()))
+                    }
                     rate = statistics.median(pace.gb_per_s for pace in paces.values())
                     yield _Sag(gpu, testcase, list(paces), rate, partners, witnesses, first == min(series))
 
@@ -65,11 +86,13 @@ class SoakReading:
         when = "from the start of the soak" if first.from_the_start else f"from about {began_s:.4g} s into the soak"
         healthy = self.healthy[first.testcase]
         message = f"{subject} ran slow {when}: {first.gb_per_s:.0f} GB/s in {first.testcase}"
-        if first.gb_per_s < self._floor_gb_per_s:
-            message += f", below the floor of {self._floor_gb_per_s:g} GB/s."
+        if first.gb_per_s < (floor := self._floor_gb_per_s(first.testcase)):
+            message += f", below the floor of {floor:.0f} GB/s."
         else:
             message += f", {100 * (1 - first.gb_per_s / healthy):.1f}% under the healthy {healthy:.0f}."
-        fails = self._request.max_deviation_percent or any(sag.gb_per_s < self._floor_gb_per_s for sag in sags)
+        fails = self._request.max_deviation_percent or any(
+            sag.gb_per_s < self._floor_gb_per_s(sag.testcase) for sag in sags
+        )
         said = finding("sag", message, where, severity="error" if fails else "warning")
         return Culprit("gpu" if "/" in where[0] else "fabric", where, certain, said, began_s=began_s)
 
@@ -90,11 +113,6 @@ class SoakReading:
             gpus = {sag.gpu for sag in rest}
             hosts = tuple(sorted(set(map(host_of, gpus))))
             yield self._culprit(rest, hosts, False, f"{counted(len(gpus), 'GPU')} of {fold(hosts)}")
-
-    def began_s(self, gpu: str, shows: Callable[[GpuVitals], object]) -> float | None:
-        """When the GPU's vitals first showed that."""
-        windows = [at for at, vitals in self._log.vitals.get(gpu, {}).items() if shows(vitals)]
-        return min(windows) * self._log.window_s if windows else None
 
     def shortfall(self, others: list[Finding]) -> Iterator[Finding]:
         """A soak that was cut short, or left a GPU out, is never a pass. `others` may say why already."""

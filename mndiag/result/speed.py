@@ -25,11 +25,6 @@ class Limit(NamedTuple):
     reason: str
 
 
-def healthy_rate(rates: Iterable[float]) -> float:
-    ordered = sorted(rates)
-    return ordered[math.ceil(len(ordered) * _HEALTHY_PERCENTILE) - 1]
-
-
 class Speed:
     def __init__(self, evidence: Evidence) -> None:
         self._request = request = evidence.history.request
@@ -52,7 +47,8 @@ class Speed:
         planned = set(map(cell, evidence.history.planned)) if request.is_narrowed else set()
         self.healthy: dict[str, float] = {}
         for (testcase, _), cells in grouped(self.best, lambda each: (each[0], each in planned)).items():
-            upper = healthy_rate(map(self.best.__getitem__, cells))
+            rates = sorted(map(self.best.__getitem__, cells))
+            upper = rates[math.ceil(len(rates) * _HEALTHY_PERCENTILE) - 1]
             self.healthy[testcase] = max(upper, self.healthy.get(testcase, 0))
         least = {testcase: self.outlier_gb_per_s(testcase) for testcase in self.healthy}
         self.outliers = {each for each, rate in self.best.items() if rate < least[each[0]]}
@@ -80,10 +76,10 @@ class Speed:
         percent = request.max_deviation_percent or DEFAULT_DEVIATION_PERCENT
         if request.min_gb_per_s is not None:
             limits.append(Limit(request.min_gb_per_s, f"the floor of {request.min_gb_per_s:g} GB/s"))
-        elif request.policy is not None:
-            stated = request.policy.floor_for(testcase)
-            whose, floor = ("the policy's", stated) if stated else ("this SKU's", self._floor_gb_per_s)
-            limits.append(Limit(floor, f"{whose} floor of {floor:g} GB/s"))
+        if request.policy is not None and (stated := request.policy.floor_for(testcase)):
+            limits.append(Limit(stated, f"the policy's floor of {stated:g} GB/s"))
+        elif request.policy is not None and request.min_gb_per_s is None:
+            limits.append(Limit(self._floor_gb_per_s, f"this SKU's floor of {self._floor_gb_per_s:g} GB/s"))
         if request.max_deviation_percent is not None or request.policy is not None:
             allowed = self.healthy[testcase] * (1 - percent / 100)
             limits.append(Limit(allowed, f"the healthy rate by more than {percent:g}%"))

@@ -1,9 +1,9 @@
 """A soak's steps. There are too many to plan, so each is a function of its number, for ranks and head alike."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from mndiag_workloads.messages import Soak
+from mndiag_workloads.messages import Pace, Soak
 from mndiag_workloads.testcases import BY_NAME, Copy
 
 
@@ -27,6 +27,12 @@ def soak_step(soak: Soak, number: int) -> list[Copy]:
     gpus = soak.gpus if soak.trial and number == 0 else shuffled(soak.gpus, soak.seed, number)
     testcase, first = BY_NAME[soak.testcases[number % len(soak.testcases)]], number * len(gpus)
     return [testcase.copy(copy_id, *pair, step=first) for copy_id, pair in enumerate(pair_up(gpus), first)]
+
+
+def pace_of(gpu: str, rates: Mapping[Copy, float], gpu_count: int) -> Pace:
+    """From its two copies in a step: the slower. But of three GPUs each touches the slow one, so there the faster."""
+    partners = dict.fromkeys(end for copy in rates for end in copy.ends if end != gpu)
+    return Pace((max if gpu_count == 3 else min)(rates.values()), tuple(partners))
 
 
 def soak_copy(soak: Soak, copy_id: int) -> Copy:

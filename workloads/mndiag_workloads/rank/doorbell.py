@@ -1,6 +1,7 @@
 """Waking a rank on the same machine. MPI has no way to sleep until a message comes; this is one."""
 
 import os
+import select
 import socket
 import struct
 
@@ -30,7 +31,10 @@ class Doorbell:
             except OSError:
                 pass
 
-    def nap(self) -> None:
+    def nap(self, seconds: float | None = None) -> None:
+        """Until a ring; at most that long, or by default a fifth of a second."""
+        if seconds is not None and not select.select([self._socket], [], [], seconds)[0]:
+            return
         try:  # noqa: SIM105
             self._socket.recv(1)
         except BlockingIOError:

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator, Sequence
 
 from mndiag_workloads.messages import Outcome, Pace, Soak, Soaked, Turn
-from mndiag_workloads.soak import soak_step
+from mndiag_workloads.soak import pace_of, soak_step
 
 
 class Soaking:
@@ -42,9 +42,9 @@ class Soaking:
         self._at_s, self._steps = at_s, self._steps + 1
         rates = {outcome.copy: outcome.gb_per_s for outcome in outcomes if outcome.gb_per_s}
         if len(rates) == len(turn.copies):
-            slower = min(turn.copies, key=lambda copy: rates[copy.id])
-            pace = Pace(rates[slower.id], (slower.peer if slower.executor == self._me else slower.executor,))
-            self._paces[slower.testcase] = pace.merged(self._paces.get(slower.testcase))
+            pace = pace_of(self._me, {copy: rates[copy.id] for copy in turn.copies}, len(self._ranks))
+            testcase = turn.copies[0].testcase
+            self._paces[testcase] = pace.merged(self._paces.get(testcase))
             self._copies += 1
         return closed
 
