@@ -9,16 +9,18 @@ install = $(VENV)/bin/python -m pip install --quiet --constraint constraints.txt
 	--editable '.$(if $(strip $(1)),[$(subst $(space),$(comma),$(strip $(1)))])'
 stamp = $(VENV)/.installed-$(1)-$(OPENMPI)
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test test-rest lint benchmark
 
 demo: $(call stamp,demo)
 	$(VENV)/bin/mndiag --simulate healthy --run bandwidth
 	$(VENV)/bin/mndiag --simulate healthy --gpuPairs all
 
-test: $(call stamp,dev)
+test: CASES = not exhaustive
+test-rest: CASES = exhaustive
+test test-rest: $(call stamp,dev)
 	$(VENV)/bin/python -m compileall -q mndiag workloads
-	$(VENV)/bin/python -m pytest -m "not rack" --numprocesses 3 --dist worksteal $(PYTEST_ARGS)
-	$(VENV)/bin/python -m pytest -m rack $(PYTEST_ARGS)
+	$(VENV)/bin/python -m pytest -m "$(CASES) and not rack" --numprocesses 3 --dist worksteal $(PYTEST_ARGS)
+	$(VENV)/bin/python -m pytest -m "$(CASES) and rack" $(PYTEST_ARGS)
 
 lint: $(call stamp,dev)
 	$(VENV)/bin/ruff check .

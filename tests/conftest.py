@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import psutil
@@ -20,6 +21,17 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail any test that would skip, but for those marked gpu")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Of a grid that is marked `sampled(n)`, all but every n-th case are `exhaustive`."""
+    seen = Counter()
+    for item in items:
+        if sampled := item.get_closest_marker("sampled"):
+            if seen[item.originalname] % sampled.args[0]:
+                item.add_marker("exhaustive")
+            seen[item.originalname] += 1
 
 
 @pytest.hookimpl(wrapper=True)

@@ -46,6 +46,7 @@ def finish_cleanly(rig, run, deadline_s=DEADLINE_S):
 
 @pytest.mark.parametrize("number", [KILL, STOP], ids=["kill", "stop"])
 @pytest.mark.parametrize("role", ["rank", "daemon", "mpirun"])
+@pytest.mark.sampled(5)
 def test_the_work_is_finished_whatever_befalls_mpi(rig, openmpi, running, role, number):
     run = running()
     on(rig.hosts[role != "mpirun"], run, role)[-1].send_signal(number)

@@ -103,6 +103,7 @@ def whole_life(opening):
 
 
 @pytest.mark.parametrize("function", DRIVER_CALLS)
+@pytest.mark.sampled(3)
 def test_every_return_code_is_checked(ranks_with, function):
     with pytest.raises(GpuError) as raised:
         whole_life(ranks_with({f"fail.{function}": 304}, "fabric"))

@@ -45,6 +45,7 @@ def culprits(result):
     [(kind, 3) for kind in ONE_FAULT]
     + [pytest.param(kind, 18, marks=pytest.mark.rack) for kind in list(ONE_FAULT)[:4]],
 )
+@pytest.mark.sampled(3)
 def test_one_fault_gives_one_culprit_through_the_command(mndiag, tmp_path, kind, hosts):
     keys, status, culprit, where = ONE_FAULT[kind]
     run = mndiag("--simulate", write_scenario(tmp_path, {"kind": kind} | keys, hosts=f"node[01-{hosts:02}]"), "-j")

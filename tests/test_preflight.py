@@ -53,6 +53,7 @@ def test_healthy_hosts_are_listed_together_and_no_data_moves(rig, tmp_path):
         ),
     ],
 )
+@pytest.mark.sampled(2)
 def test_one_odd_host_is_one_finding(rig, inventory, settings, status, code, words):
     rig.hosts[1].gpus.configure(settings)
     run = inventory()

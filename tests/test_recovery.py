@@ -35,6 +35,7 @@ def assert_only_the_affected_failed(result, kind):
 
 @pytest.mark.parametrize(("schedule", "mode"), WAYS)
 @pytest.mark.parametrize("kind", FAULTS)
+@pytest.mark.sampled(5)
 def test_through_the_command(mndiag, tmp_path, kind, schedule, mode):
     """Three GPUs, since every failure here costs a launch; whole racks follow below."""
     faults = {"kind": kind, "at": BAD} | FAULTS[kind], {"kind": "cuda_order", "at": "node01"}

@@ -61,6 +61,7 @@ def test_the_main_job_tests_the_allocated_gpus_and_no_others(slurm, tmp_path):
         ("", 0),
     ],
 )
+@pytest.mark.sampled(2)
 def test_however_the_job_asked_for_its_gpus(slurm, tmp_path, shape, gpus):
     run = allocate(slurm, tmp_path, shape, "inventory").finish()
     assert (len(run.result["gpus"]), run.codes("error")) == (gpus, [] if gpus else ["no-gpus"]), run.stdout

@@ -160,7 +160,9 @@ def soak_standins(mndiag, this_host):
     def run(settings, seconds, size_mib=1, gpus=4):
         this_host.configure(settings, gpus)
         items = f"buffer_size={size_mib << 20}", "iterations=1", "testcase=bisect_device_to_device_write_ce"
-        return mndiag("--hostList", "localhost", *soak(seconds, *items), "-j", environment=this_host.environment)
+        return mndiag(
+            "--hostList", "localhost", *soak(seconds, *items), "-j", "--seed", "1", environment=this_host.environment
+        )
 
     return run
 
@@ -186,6 +188,7 @@ def test_the_cuda_back_end_names_a_gpu_that_needs_load(soak_standins):
     assert run.codes("error")[0] == "under-load"
 
 
+@pytest.mark.rack
 def test_the_cuda_back_end_names_a_gpu_that_sags(soak_standins):
-    run = soak_standins(to_all_others("sags 1") | {"skip_repeats": 1}, 5, size_mib=64)
+    run = soak_standins(to_all_others("sags 1") | {"skip_repeats": 1}, 7, size_mib=64)
     assert (run.status, [each[:2] for each in run.culprits()]) == (0, [("gpu", ["localhost/1"])])

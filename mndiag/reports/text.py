@@ -148,7 +148,8 @@ def render_text(result: Result) -> str:
     lines = [_HEADLINES.get(result.status, "Multi-node diagnostic failed.")]
     lines += [SIMULATED] * result.simulated
     if result.launches and not result.complete:
-        lines.append("INCOMPLETE: the run ended early. What had finished is below.")
+        cause = "not all hosts were tested in full" if result.domains else "the run ended early"
+        lines.append(f"INCOMPLETE: {cause}. What had finished is below.")
     lines += _diagnosis(result)
     if result.launches or result.complete or result.domains:
         lines += ["", *render_table(result)]
