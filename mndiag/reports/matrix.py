@@ -133,7 +133,10 @@ def _testcase(result: Result, testcase: Testcase, transfers: list[Transfer]) -> 
     if statuses == {"Skip"}:
         yield from textwrap.wrap(f"Waived: {transfers[0].reason}.", WIDTH)
         return
-    if testcase.shape in ("pair", "bidirectional", "bisect") or statuses != {"Pass"} or not totals:
+    if testcase.shape == "soak" and not totals and "Fail" not in statuses:
+        passed = sum(each.status == "Pass" for each in transfers)
+        yield f"{passed:,} of {len(transfers):,} verified, in a step that did not run whole."
+    elif testcase.shape in ("pair", "bidirectional", "bisect") or statuses != {"Pass"} or not totals:
         yield from _matrix(result, testcase, transfers)
     if testcase.shape in ("fan", "broadcast") and totals:
         yield from _totals(testcase, totals)

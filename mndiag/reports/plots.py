@@ -147,6 +147,12 @@ class _Canvas:
             start_s = end_s
 
 
+def _held(rates: Series) -> Series:
+    """Testcases take turns, so a short window may have no step of one. Its rate stands until the next."""
+    last = max((place for place, rate in enumerate(rates) if rate is not None), default=-1)
+    return [*itertools.accumulate(rates[: last + 1], lambda held, rate: rate or held), *rates[last + 1 :]]
+
+
 def plots_of(soak: SoakResult, blamed: Sequence[str], began_s: dict[int, float]) -> Plots:
     """`began_s` is by the culprits' numbers."""
     soaked = {gpu.id for gpu in soak.gpus}
@@ -154,7 +160,7 @@ def plots_of(soak: SoakResult, blamed: Sequence[str], began_s: dict[int, float])
     canvas, plots = _Canvas(soak, highlighted), {}
     for name in dict.fromkeys(name for gpu in soak.gpus for name in gpu.gb_per_s):
         title = f"{short_name(name)}, GB/s"
-        rates: dict[str, Series] = {gpu.id: gpu.gb_per_s.get(name, ()) for gpu in soak.gpus}
+        rates: dict[str, Series] = {gpu.id: _held(gpu.gb_per_s.get(name, ())) for gpu in soak.gpus}
         plots[title] = canvas.plot(title, rates, min, soak.healthy_gb_per_s.get(name))
     gauges: tuple[tuple[str, str, Worst], ...] = (
         ("Temperature, °C", "temperature_c", max),

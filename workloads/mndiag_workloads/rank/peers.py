@@ -76,9 +76,14 @@ class Peers:
         return self._inbox[: self._status.Get_count()]
 
     def _send(self, ranks: Sequence[int], tag: int, data: bytes) -> None:
+        """All are begun before any is waited for, so that the receivers' delays do not add up."""
+        unfinished = []
         for rank in ranks:
             if not (request := self._world.Isend(data, rank, tag)).Test():
-                self._wait(request, 0, partial(self._ring_and_nap, rank))
+                unfinished.append((rank, request))
+            self._doorbell.ring(rank)
+        for rank, request in unfinished:
+            self._wait(request, 0, partial(self._ring_and_nap, rank))
             self._doorbell.ring(rank)
 
     def gather(
