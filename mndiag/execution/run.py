@@ -151,14 +151,10 @@ class Run:
             bridge.record(Planned(references))
         bridge.deadline_at = time.monotonic() + self._request.deadline_s
         if not self._launch_all() and bridge.overdue:
-            parameters, message = (
-                self._request.parameters,
-                f"The deadline of {self._request.deadline_s} s passed with work left.",
-            )
-            fixed = "A soak has 60 s beyond its length for all else. See what slowed the hosts, or soak fewer at once."
-            bridge.note(
-                finding("deadline", message, remedy=fixed if parameters.soak_s == parameters.time_to_run_s else None)
-            )
+            message, remedy = f"The deadline of {self._request.deadline_s} s passed with work left.", None
+            if self._request.parameters.soak_s == self._request.parameters.time_to_run_s:
+                remedy = "A soak has 60 s beyond its length for all else. See what slowed the hosts."
+            bridge.note(finding("deadline", message, remedy=remedy))
         self._progress.begin_soak(None)
         self._progress.phase = "reading counters"
         for host in self._fleet.hosts:

@@ -150,7 +150,10 @@ class _Canvas:
 def _held(rates: Series) -> Series:
     """Testcases take turns, so a short window may have no step of one. Its rate stands until the next."""
     last = max((place for place, rate in enumerate(rates) if rate is not None), default=-1)
-    return [*itertools.accumulate(rates[: last + 1], lambda held, rate: rate or held), *rates[last + 1 :]]
+    held = list(rates)
+    for place in range(1, last):
+        held[place] = held[place] or held[place - 1]
+    return held
 
 
 def plots_of(soak: SoakResult, blamed: Sequence[str], began_s: dict[int, float]) -> Plots:

@@ -47,8 +47,9 @@ def _slow_racks(request: Request, racks: list[Result]) -> Iterator[Finding]:
 
 def judge_hall(history: History, run_dir: str | None, results: Mapping[str, Result]) -> Result:
     """`results` are by the domain's folder. A domain that lacks one was cut short before it could write any."""
-    request, racks, domains = history.request, [], []
-    findings = [held_to(request, each) for each in (*history.findings, *_slow_racks(request, list(results.values())))]
+    request, domains = history.request, []
+    racks = [results[domain.folder] for domain in history.domains if domain.folder in results]
+    findings = [held_to(request, each) for each in (*history.findings, *_slow_racks(request, racks))]
     faulted = {host_of(place) for each in findings if statuses([each]) == {Exit.FAIL} for place in each.where}
     culprits = [with_directions(each, history.inventory()) for each in lost_gpus(findings)]
     lost: dict[str, Status] = {each.where[0]: "Fail" for each in culprits}
@@ -56,7 +57,6 @@ def judge_hall(history: History, run_dir: str | None, results: Mapping[str, Resu
         if (rack := results.get(domain.folder)) is None:
             findings.append(finding("interrupted", f"There is no journal for {fold(domain.hosts)}.", domain.hosts))
             continue
-        racks.append(rack)
         findings += rack.findings
         if rack.status == "Pass" and not faulted.isdisjoint(domain.hosts):
             # For what only the comparison with other racks shows.
