@@ -1,6 +1,7 @@
 """Conducting a run from an empty folder to its Result: one rack, or several side by side."""
 
 import contextlib
+import gc
 import os
 import threading
 import time
@@ -49,6 +50,8 @@ class Conduct:
     text: str
 
     def __init__(self, request: Request, folder: RunFolder, notes: Iterable[Finding] = ()) -> None:
+        # A large run makes millions of records and hardly a cycle, so frequent collections only cost time.
+        gc.set_threshold(100_000)
         self._started_at = time.monotonic()
         self._folder = folder
         self._racks: dict[str, Result] = {}

@@ -1,6 +1,7 @@
 """One launch, as seen from one host: its mpirun or daemon, its ranks, and their watchdog."""
 
 import asyncio
+import os
 import select
 import socket
 import subprocess
@@ -144,6 +145,8 @@ class Job:
         if self._launcher is None:
             return
         for stream in self._forwarded:
+            if os.stat(f"{self._folder}/{stream}").st_size == self._forwarded[stream]:
+                continue
             with (self._folder / stream).open("rb") as file:
                 file.seek(self._forwarded[stream])
                 while self._forwarded[stream] < _MOST_OUTPUT_BYTES and (chunk := file.read(_CHUNK_BYTES)):

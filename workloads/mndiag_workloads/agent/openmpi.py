@@ -44,6 +44,7 @@ def mpirun_command(mpirun: str, order: StartMpirun, relay: str) -> list[str]:
         "btl": "self,vader,tcp" if len(order.slots) > 1 else "self,vader",
         "coll": "basic,libnbc",
         "osc": "sm",
+        "smsc": "^cma",
         "accelerator": "null",
         # The ranks do their own waiting.
         "mpi_yield_when_idle": "0",

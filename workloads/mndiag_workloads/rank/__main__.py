@@ -1,5 +1,6 @@
 """What mpirun starts, once for each GPU."""
 
+import contextlib
 import os
 import sys
 
@@ -34,6 +35,11 @@ def main() -> None:
     uplink = Uplink(sockets[rank] if len(sockets) > 1 else sockets[0], rank)
     # Before MPI and CUDA start their threads.
     linux.keep_to_cores(uplink.briefing.assignment.cpus)
+    local_ranks = int(os.environ["OMPI_COMM_WORLD_LOCAL_SIZE"])
+    if local_ranks > (os.cpu_count() or 1):
+        # Else a rank that is woken takes the core from its waker, which was about to sleep anyway.
+        with contextlib.suppress(OSError):
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     # Set here because mpirun would give every host the first host's value. A killed job's
     # shared-memory files then vanish with the agent's folder.
     for transport in ("sm", "vader"):
@@ -41,7 +47,7 @@ def main() -> None:
     doorbell = Doorbell(uplink.briefing.rack_folder, uplink.briefing.work.launch, rank)
 
     # Importing starts MPI, which looks for the other ranks every 100 us and so starves those still starting.
-    with linux.lazy_timers(_SLACK_PER_RANK_S * int(os.environ["OMPI_COMM_WORLD_LOCAL_SIZE"])):
+    with linux.lazy_timers(_SLACK_PER_RANK_S * local_ranks):
         from mndiag_workloads.rank.executor import Executor
         from mndiag_workloads.rank.peers import Peers
 

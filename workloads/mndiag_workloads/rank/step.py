@@ -25,7 +25,7 @@ _SAMPLE_STRIDE = 0xD1342543DE82EF95
 Result = TypeVar("Result")
 
 
-class _Note(msgspec.Struct, omit_defaults=True, gc=False):
+class _Note(msgspec.Struct, array_like=True, gc=False):
     gpu: str
     # The sender's GPU takes no further part; its other copies are left for a later launch.
     out: bool = False
@@ -252,5 +252,5 @@ class StepRun:
                 self._swap(meanwhile=filler)
             self._verify(sample)
         else:
-            # This also ends every copy that a poisoned rank could not verify.
-            self._swap()
+            # This also ends every copy that a poisoned rank could not verify. Only the verifier has news.
+            self._hand_over(from_executor=bool(self._executed) == bool(self._received))

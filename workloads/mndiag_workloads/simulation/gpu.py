@@ -21,13 +21,13 @@ _REST_S = 2.0
 _FILLER_S_PER_GPU = 0.0003
 _WORDS = 32
 _WORD_BYTES = 8
-_MODULUS = 1 << 8 * _WORDS * _WORD_BYTES
+_MASK = (1 << 8 * _WORDS * _WORD_BYTES) - 1
 # Odd and as long as a buffer, so that each seed has a pattern of its own in every word.
-_SPREAD = pow(3, 2000, _MODULUS)
+_SPREAD = pow(3, 2000, _MASK + 1)
 
 
 def _pattern(seed: int) -> bytes:
-    return (seed * _SPREAD % _MODULUS).to_bytes(_WORDS * _WORD_BYTES)
+    return (seed * _SPREAD & _MASK).to_bytes(_WORDS * _WORD_BYTES)
 
 
 class SimulatedGpu:
