@@ -7,13 +7,13 @@ from mndiag.findings import Exit
 from mndiag.inventory.grouping import grouped
 from mndiag.inventory.skus import sku_name
 from mndiag.reports import dcgmi
-from mndiag.request.names import fold
+from mndiag.request.names import cuda_name, fold
 from mndiag.result.records import GpuResult, HostResult, Result
 
 
 def _summary(host: HostResult, gpus: list[GpuResult]) -> tuple[str, str]:
     kinds = ", ".join(f"{count} x {sku_name(sku)}" for sku, count in Counter(gpu.sku for gpu in gpus).items())
-    cuda = f"{host.cuda_version // 1000}.{host.cuda_version % 1000 // 10}" if host.cuda_version else "unknown"
+    cuda = cuda_name(host.cuda_version) or "unknown"
     software = f"driver {host.driver_version or 'unknown'}, CUDA {cuda}, Open MPI {host.mpi_version or 'unknown'}"
     return f"{kinds or 'no GPU'}; {software}", ", ".join(sorted({gpu.domain for gpu in gpus if gpu.domain}))
 

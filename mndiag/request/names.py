@@ -1,4 +1,4 @@
-"""Writing hosts and GPUs for people."""
+"""Writing hosts, GPUs and versions for people."""
 
 from collections.abc import Iterable
 
@@ -23,3 +23,8 @@ def listed(items: Iterable[object], most: int = 6) -> str:
     words = [str(item) for item in items]
     more = f" and {len(words) - most:,} more" if len(words) > most else ""
     return ", ".join(words[:most]) + more
+
+
+def cuda_name(version: int | None) -> str | None:
+    """13.0 for the driver's 13000."""
+    return f"{version // 1000}.{version % 1000 // 10}" if version else None

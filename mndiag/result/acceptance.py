@@ -8,6 +8,7 @@ from mndiag.findings import Finding, finding
 from mndiag.inventory.grouping import per_gpu, per_host
 from mndiag.inventory.records import Gpu, Inventory
 from mndiag.inventory.skus import SKUS, sku_name
+from mndiag.request.names import cuda_name
 from mndiag.request.policy import Policy
 from mndiag.request.records import Request
 from mndiag_workloads.host_report import HostReport
@@ -34,10 +35,9 @@ def _numbers(version: str) -> list[int]:
 
 
 def _wrong_versions(policy: Policy, report: HostReport) -> str | None:
-    cuda = report.driver.cuda_version
     versions = (
         ("the driver", policy.driver, report.driver.version),
-        ("CUDA", policy.cuda, f"{cuda // 1000}.{cuda % 1000 // 10}" if cuda else None),
+        ("CUDA", policy.cuda, cuda_name(report.driver.cuda_version)),
         ("Open MPI", policy.open_mpi, report.mpi.version),
     )
     return "; ".join(

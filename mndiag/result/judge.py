@@ -121,7 +121,8 @@ def _culprits(
     found = [blame.describe(each, evidence, speed) for each in diagnose(evidence, speed)]
     overloads = Overloads(evidence)
     # What failed now and then in the matrix is accounted for, if the soak has shown that it needs load.
-    found = [each for each in found if each.certain or overloads.convicted.isdisjoint(each.where)]
+    needs_load = overloads.convicted
+    found = [each for each in found if each.certain or needs_load.isdisjoint(each.where)]
     found += [*overloads.culprits(), *soak.culprits()]
     found += blame.lost_gpus(history.findings)
     found += unusable_gpus(evidence, abandoned)

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from mndiag.findings import Finding, counted, finding, halts, statuses
+from mndiag.inventory.grouping import grouped
 from mndiag.journal.history import History
 from mndiag.request.names import fold, host_of, listed
 from mndiag.result.localise import PARTNERS_TO_CONVICT
@@ -99,9 +100,7 @@ class SoakReading:
     def culprits(self) -> Iterator[Culprit]:
         if not self._request.measures_speed:
             return
-        by_gpu: dict[str, list[_Sag]] = {}
-        for sag in (sag for testcase in self.healthy for sag in self._sags(testcase)):
-            by_gpu.setdefault(sag.gpu, []).append(sag)
+        by_gpu = grouped((sag for testcase in self.healthy for sag in self._sags(testcase)), lambda sag: sag.gpu)
         witnesses = {gpu: set().union(*(sag.witnesses for sag in sags)) for gpu, sags in by_gpu.items()}
         named = {gpu for gpu in by_gpu if len(witnesses[gpu]) >= 2}
         for gpu in sorted(named):
@@ -109,7 +108,7 @@ class SoakReading:
                 min(PARTNERS_TO_CONVICT, len(self._log.copies) - len(named)), 2
             )
             yield self._culprit([sag for sag in by_gpu[gpu] if sag.witnesses], (gpu,), certain, gpu)
-        if rest := [sag for gpu in by_gpu.keys() - named for sag in by_gpu[gpu] if not sag.partners <= named]:
+        if rest := [sag for gpu in sorted(by_gpu.keys() - named) for sag in by_gpu[gpu] if not sag.partners <= named]:
             gpus = {sag.gpu for sag in rest}
             hosts = tuple(sorted(set(map(host_of, gpus))))
             yield self._culprit(rest, hosts, False, f"{counted(len(gpus), 'GPU')} of {fold(hosts)}")

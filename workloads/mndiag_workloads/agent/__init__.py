@@ -2,5 +2,5 @@
 
 import gc
 
-# Collecting after every 700 objects is a tenth of an agent's start-up.
+# An agent makes few cycles, so collecting after every 700 objects only slows its start.
 gc.set_threshold(50_000)
