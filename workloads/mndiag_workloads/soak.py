@@ -1,15 +1,15 @@
 """A soak's steps. There are too many to plan, so each is a function of its number, for ranks and head alike."""
 
-import hashlib
 from collections.abc import Mapping, Sequence
 
+from mndiag_workloads.lean import digest
 from mndiag_workloads.messages import Pace, Soak
 from mndiag_workloads.testcases import BY_NAME, Copy
 
 
 def shuffled(gpus: Sequence[str], *keys: int) -> list[str]:
     """Not by `random`, whose shuffle may differ between the hosts' Pythons."""
-    return sorted(gpus, key=lambda gpu: hashlib.blake2b(f"{keys} {gpu}".encode(), digest_size=8).digest())
+    return sorted(gpus, key=lambda gpu: digest(f"{keys} {gpu}"))
 
 
 def pair_up(gpus: Sequence[str]) -> list[tuple[str, str]]:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import signal
 import socket
 import sys
 import time
@@ -40,7 +41,7 @@ from mndiag_workloads.processes import describe, kill_descendants
 from mndiag_workloads.simulation.scenario import Scenario
 from mndiag_workloads.wire import MAX_ORDER_BYTES, MAX_REPORT_BYTES, Message, encode
 
-_TICK_S = 0.05
+_TICK_S = 0.15
 _PROCESS_POLL_S = 0.5
 # The head ends a late job itself; this is for a head that is alive but stuck.
 _DEADLINE_GRACE_S = 3.0
@@ -77,6 +78,7 @@ class Session:
         self._to_head, _ = await loop.connect_write_pipe(asyncio.Protocol, os.fdopen(os.dup(to_head), "wb"))
         self._prober = Prober(*await asyncio.open_unix_connection(sock=probe, limit=MAX_REPORT_BYTES))
         await asyncio.start_unix_server(self._receive_caller, self._socket, backlog=1024)
+        loop.add_signal_handler(signal.SIGCHLD, self._child_ended)
         try:
             async with asyncio.TaskGroup() as self._tasks:
                 for duty in (self._obey(orders), self._beat(), self._tick(), self._watch_processes(), self._monitor()):
@@ -200,6 +202,11 @@ class Session:
                 self._job.tick(_TICK_S)
                 if time.monotonic() > self._job.deadline_at + _DEADLINE_GRACE_S and not self._job.ending:
                     raise _SessionOver
+
+    def _child_ended(self) -> None:
+        """The launcher's exit is not left waiting for a tick."""
+        if self._job is not None:
+            self._job.tick(0)
 
     async def _monitor(self) -> None:
         while True:

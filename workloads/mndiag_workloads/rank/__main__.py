@@ -47,13 +47,15 @@ def main() -> None:
     doorbell = Doorbell(uplink.briefing.rack_folder, uplink.briefing.work.launch, rank)
 
     # Importing starts MPI, which looks for the other ranks every 100 us and so starves those still starting.
-    with linux.lazy_timers(_SLACK_PER_RANK_S * local_ranks):
+    slack_s = _SLACK_PER_RANK_S * local_ranks
+    with linux.lazy_timers(slack_s):
         from mndiag_workloads.rank.executor import Executor
         from mndiag_workloads.rank.peers import Peers
 
     peers = Peers(doorbell, uplink.keep_alive)
     Executor(uplink, peers).run(lambda: _open_gpu(uplink.briefing))
-    peers.finalize()
+    with linux.lazy_timers(slack_s):
+        peers.finalize()
 
 
 if __name__ == "__main__":

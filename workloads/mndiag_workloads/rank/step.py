@@ -7,13 +7,13 @@ both ends, nobody is left waiting, and the step's other copies go on.
 # The lambdas here are called at once, never after their loop has moved on.
 # ruff: noqa: B023
 
-import hashlib
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
 import msgspec
 
 from mndiag_workloads.gpu.seam import Gpu, GpuError, Timing
+from mndiag_workloads.lean import digest
 from mndiag_workloads.messages import Failure, Outcome, Turn
 from mndiag_workloads.rank.peers import Chore, Peers
 from mndiag_workloads.rank.uplink import Uplink
@@ -74,7 +74,7 @@ class StepRun:
 
     def _first_seed(self, copy: Copy) -> int:
         name = f"{self._work.nonce} {self._work.launch} {self._turn.id} {copy.source} {copy.source_buffer}"
-        return int.from_bytes(hashlib.blake2b(name.encode(), digest_size=8).digest())
+        return digest(name)
 
     def _seed(self, copy: Copy, sample: int) -> int:
         return (self._seeds[copy.id] + sample * _SAMPLE_STRIDE) % 2**64

@@ -1,10 +1,10 @@
 """What a scenario does to one transfer. Pure, so that drills can run it without processes."""
 
-import hashlib
 import math
 from collections.abc import Sequence
 from typing import Literal
 
+from mndiag_workloads.lean import digest
 from mndiag_workloads.simulation.scenario import Scenario, host_of
 from mndiag_workloads.testcases import BY_NAME, LATENCY_LOADS, TIMED_COPIES, Copy
 from mndiag_workloads.wire import Record
@@ -30,7 +30,7 @@ class Effect(Record, frozen=True):
 
 def _chance(scenario: Scenario, *keys: object) -> float:
     """From 0 up to 1, and the same in every process."""
-    return int.from_bytes(hashlib.blake2b(repr((scenario.seed, keys)).encode(), digest_size=6).digest()) / 2**48
+    return digest(repr((scenario.seed, keys)), 6) / 2**48
 
 
 def imports_fail(scenario: Scenario, gpu: str, peer: str) -> bool:

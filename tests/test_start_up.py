@@ -1,0 +1,37 @@
+"""Ranks and agents load little, since every launch waits for them."""
+
+import hashlib
+import subprocess
+import sys
+
+from mndiag_workloads.lean import digest
+from tests.command import wait_for, write_scenario
+
+
+def mapped_libraries(process):
+    return " ".join(each.path for each in process.memory_maps())
+
+
+def test_ranks_and_agents_load_no_tls(start, tmp_path):
+    scenario = write_scenario(tmp_path, hosts="n[1-2]", gpus_per_host=1)
+    run = start("--simulate", scenario, "-p", "nvloom.suite=fabric-stress;nvloom.time_to_run=30")
+    wait_for(lambda: run.journal("Soaked"), "the soak to be under way")
+    ranks, agents = (list(map(mapped_libraries, run.processes(role))) for role in ("rank", "agent"))
+    run.process.terminate()
+    run.finish()
+    assert [("libmpi" in each, "/_hashlib." in each) for each in ranks] == [(True, False)] * 2
+    assert [("msgspec" in each, "/_ssl." in each) for each in agents] == [(True, False)] * 6
+
+
+def test_a_program_that_imports_the_workloads_loses_nothing():
+    program = (
+        "import mndiag_workloads.agent.session, mndiag_workloads.rank, asyncio, ssl, typing_extensions;"
+        "print(asyncio.sslproto.ssl is ssl)"
+    )
+    assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout == "True\n"
+
+
+def test_a_digest_is_hashlibs():
+    """Hosts may differ in which of the two they have, and stored soaks are replayed from it."""
+    for size in (6, 8):
+        assert digest("nöde/1", size) == int(hashlib.blake2b("nöde/1".encode(), digest_size=size).hexdigest(), 16)
