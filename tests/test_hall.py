@@ -1,5 +1,6 @@
 """--per-domain: several racks side by side, and the limits on a run's size."""
 
+import contextlib
 import json
 import signal
 
@@ -12,6 +13,8 @@ from mndiag.request.records import MOST_TRANSFERS
 from mndiag_workloads.simulation.scenario import Scenario
 from mndiag_workloads.testcases import TESTCASES
 from tests.command import pairs, wait_for, write_scenario
+from tests.rig import Rig, why_no_rig
+from tests.standins import CLUSTER, gpu_uuid
 
 
 def hall(folder, *faults, hosts="r[1-3]n[1-2]", **settings):
@@ -53,6 +56,33 @@ def test_a_fault_in_one_rack_leaves_the_others_passed(mndiag, tmp_path):
     assert mndiag("report", run.run_dir).status == 253
 
 
+def test_a_baseline_serves_though_one_of_its_racks_measured_nothing(mndiag, tmp_path):
+    first = mndiag("--simulate", hall(tmp_path, {"kind": "busy", "at": "r1n1/0"}), "--per-domain", "-j")
+    assert [row[1] for row in rows(first.result)] == ["Error", "Pass", "Pass"]
+    slower = hall(tmp_path, {"kind": "slow_fabric", "factor": 0.9})
+    run = mndiag("--simulate", slower, "--per-domain", "--baseline", first.run_dir, "-j")
+    assert (run.status, [row[1] for row in rows(run.result)]) == (1, ["Fail"] * 3)
+
+
+def test_one_fast_rack_does_not_make_the_others_slow(mndiag, tmp_path):
+    slow = ({"kind": "slow_gpu", "at": f"r[1-2]n[1-2]/{index}", "factor": 0.9} for index in (0, 1))
+    run = mndiag("--simulate", hall(tmp_path, *slow), "--per-domain", "-j")
+    rates = [min(each["healthy_gb_per_s"].values()) for each in run.result["domains"]]
+    assert (max(rates[:2]) < 0.92 * rates[2], run.status, run.codes()) == (True, 0, [])
+
+
+@pytest.mark.exhaustive
+def test_a_hall_does_not_wait_out_a_silent_tray(rig, tmp_path):
+    rig.configure({}, gpus=1)
+    rig.hosts[2].gpus.configure({"hang.nvmlDeviceGetCount_v2": 1})
+    run = rig.start(
+        tmp_path, "--hostList", "node[01-03]", "--per-domain", "-p", "bandwidth.bufferSize=1", "-j"
+    ).finish()
+    assert (run.result["status"], rows(run.result)) == ("Error", [(["node01", "node02"], "Pass", 0)])
+    (error,) = (each for each in run.result["findings"] if each["severity"] == "error")
+    assert (error["where"], "20 s after all the others" in error["message"]) == (["node03"], True)
+
+
 def test_a_hung_rack_holds_up_no_other(start, tmp_path):
     scenario = hall(tmp_path, {"kind": "hang", "at": "r1n1/0"}, {"kind": "busy", "at": "r3n2/0"})
     run = start("--simulate", scenario, "--per-domain", "--gpuPairs", "all", "--step-timeout", "100", "-j")
@@ -84,6 +114,28 @@ def test_the_count_and_the_exclusions_are_the_whole_halls(mndiag, tmp_path):
 def test_a_misspelt_exclusion_launches_nothing(mndiag, tmp_path):
     run = mndiag("--simulate", hall(tmp_path), "--per-domain", "--exclude", "r1n1/9", "-j")
     assert (run.status, run.result["launches"]) == (255, 0)
+
+
+def test_an_unreachable_host_excuses_only_the_names_that_could_be_its_own(mndiag, tmp_path):
+    scenario = hall(tmp_path, {"kind": "unreachable", "at": "r3n2"})
+    names = ("R3N2", "r3n2/1", gpu_uuid("any"), "r1n1/9")
+    run = mndiag("--simulate", scenario, "--per-domain", "-j", *(f"--exclude={name}" for name in names))
+    refused = [each["message"].split()[1][1:-1] for each in run.result["findings"] if each["code"] == "unknown-gpu"]
+    assert (refused, run.result["launches"], "ssh-failed" in run.codes()) == (["r1n1/9"], 0, True)
+
+
+@pytest.mark.exhaustive
+def test_two_racks_of_ssh_hosts_are_accepted_on_the_cuda_back_end(tmp_path, libraries):
+    if reason := why_no_rig():
+        pytest.skip(reason)
+    with contextlib.closing(Rig(tmp_path / "rig", libraries, 4)) as rig:
+        for number, host in enumerate(rig.hosts):
+            host.gpus.configure({"cluster": f"{CLUSTER[:-1]}{number // 2}", "skip_repeats": 1}, gpus=1)
+        words = ("--soak", "1", "-p", "bandwidth.bufferSize=64;bandwidth.testSamples=1", "--expect-gpus", "4", "-j")
+        run = rig.start(tmp_path, "accept", "--hostList", "node[01-04]", "--per-domain", *words).finish()
+        assert (run.status, run.result["pairs"], run.result["simulated"]) == (0, pairs(2, 2), False)
+        assert rows(run.result) == [(["node01", "node02"], "Pass", 0), (["node03", "node04"], "Pass", 0)]
+        assert [(host.gpus.violations(), host.leftovers()) for host in rig.hosts] == [("", [])] * 4
 
 
 def test_accept_compares_the_racks(mndiag, tmp_path):

@@ -173,6 +173,12 @@ def test_what_moved_no_data_does_not_read_as_a_pass(mndiag, show, tmp_path, word
     assert show((tmp_path / "out.html").read_bytes()).title() == f"mndiag: {title}"
 
 
+def test_a_pass_whose_files_could_not_be_written_does_not_read_as_one():
+    passed = judge(play(Scenario(), make_request(1)), None)
+    assert b"<h1>Pass</h1>" in render(passed)
+    assert b"<h1>Error: a log or report could not be written</h1>" in render(replace(passed, exit_status=193))
+
+
 def test_a_run_that_was_cut_short_says_so(show):
     page = show(replace(rack(1), status="Error", complete=False))
     assert page.inner_text(".incomplete").startswith("INCOMPLETE: the run ended early")

@@ -97,19 +97,28 @@ def _buffers(inventory: Inventory) -> Iterator[Finding]:
         )
 
 
-def check_selection(inventory: Inventory) -> Iterator[Finding]:
-    """What can only be judged once every host has shown its GPUs."""
-    request, reports = inventory.request, inventory.reports
-    if len(reports) < len(request.hosts) or not all(report.driver.gpus for report in reports.values()):
-        return
-    if len(inventory.gpus) > MOST_GPUS:
-        yield finding("too-large", f"The hosts have {len(inventory.gpus):,} GPUs, and the limit is {MOST_GPUS:,}.")
+def _unknown_names(inventory: Inventory, unseen: set[str]) -> Iterator[Finding]:
+    """A name is let be if it could mean a GPU of the `unseen` hosts, as any UUID could."""
+    request = inventory.request
     for option, names in (("--exclude", request.exclude), ("--focus", request.focus)):
         candidates = list(inventory.gpus.values()) if option == "--exclude" else inventory.included
         for name in names:
+            if unseen and (name.lower().partition("/")[0] in unseen or name.upper().startswith("GPU-")):
+                continue
             if not any(gpu.is_named_by((name,)) for gpu in candidates):
                 hint = suggestion(name, [*ids(candidates), *request.hosts])
                 yield finding("unknown-gpu", f"{option} {quoted(name)} names no host or GPU of this run.{hint}")
+
+
+def check_selection(inventory: Inventory) -> Iterator[Finding]:
+    """But for misspelt names, this can only be judged once every host has shown its GPUs."""
+    request, reports = inventory.request, inventory.reports
+    unseen = {host.lower() for host in request.hosts if host not in reports or not reports[host].driver.gpus}
+    yield from _unknown_names(inventory, unseen)
+    if unseen:
+        return
+    if len(inventory.gpus) > MOST_GPUS:
+        yield finding("too-large", f"The hosts have {len(inventory.gpus):,} GPUs, and the limit is {MOST_GPUS:,}.")
     if left_out := [name for name, gpu in inventory.gpus.items() if gpu.is_named_by(request.exclude)]:
         yield finding("gpu-excluded", f"Left out by --exclude, and not tested: {listed(left_out)}.", left_out)
     gone = [name for name in request.earlier_gpus if name not in inventory.gpus and host_of(name) in request.hosts]
