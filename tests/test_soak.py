@@ -97,6 +97,15 @@ def test_the_partners_of_sagging_gpus_are_not_blamed(seed):
     assert all(7 <= each.began_s <= 8.5 for each in result.culprits)
 
 
+@pytest.mark.parametrize(("count", "sagging"), [(5, 1), (7, 1), (7, 2), (9, 2)])
+def test_sharing_a_ring_with_a_sagging_gpu_is_no_fault(count, sagging):
+    bad = tuple(f"node01/{index}" for index in range(sagging))
+    for seed in range(8):
+        scenario = Scenario(gpus_per_host=count, faults=(Fault("sags", bad, after_s=1.5, factor=0.9),), seed=seed)
+        result = judge(play(scenario, make_soak_request(1, 6, seed)), None)
+        assert named(result) == [("gpu", (gpu,), True, "sag") for gpu in bad]
+
+
 def test_a_rack_that_sags_all_over_is_the_fabric_and_a_limit_makes_it_fail():
     fault = Fault("sags", tuple(f"node0{host}/{index}" for host in (1, 2) for index in range(4)), after_s=9, factor=0.8)
     assert (named(played(fault)), played(fault).status) == ([("fabric", ("node01", "node02"), False, "sag")], "Pass")

@@ -30,9 +30,14 @@ def soak_step(soak: Soak, number: int) -> list[Copy]:
 
 
 def pace_of(gpu: str, rates: Mapping[Copy, float], gpu_count: int) -> Pace:
-    """From its two copies in a step: the slower. But of three GPUs each touches the slow one, so there the faster."""
-    partners = dict.fromkeys(end for copy in rates for end in copy.ends if end != gpu)
-    return Pace((max if gpu_count == 3 else min)(rates.values()), tuple(partners))
+    """From its two copies in a step: the slower. But of three GPUs each touches the slow one, so there the faster.
+
+    The partners are those of the copies that went no faster. In a ring, the other neighbour had no part in the pace,
+    and would pass for a witness against this GPU.
+    """
+    gb_per_s = (max if gpu_count == 3 else min)(rates.values())
+    ends = (end for copy, rate in rates.items() if rate <= gb_per_s for end in copy.ends)
+    return Pace(gb_per_s, tuple(dict.fromkeys(end for end in ends if end != gpu)))
 
 
 def soak_copy(soak: Soak, copy_id: int) -> Copy:
