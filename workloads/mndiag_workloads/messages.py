@@ -14,7 +14,10 @@ START_UP_ALLOWANCE_S = 60
 RELEASE_ALLOWANCE_S = 15
 _MOST_PARTNERS = 4
 
-Step = Literal["open", "allocate", "export", "import", "map", "fill", "copy", "verify", "idle", "release"]
+# "queue" is putting work behind a closed gate, and "mpi" is waiting for other ranks. The GPU moves no data in either.
+Step = Literal[
+    "open", "allocate", "export", "import", "map", "fill", "queue", "copy", "verify", "mpi", "idle", "release"
+]
 Handles = Literal["fabric", "fd"]
 
 MISMATCH = "DATA_MISMATCH"
