@@ -81,6 +81,13 @@ KINDS = {
     "workloads-missing": _error(
         Exit.NOT_READY, "Run `mndiag stage` on these hosts, or name their Python with --remote-python."
     ),
+    "old-python": _error(Exit.NOT_READY, "Install Python 3.10 or later there, and name it with --remote-python."),
+    "noexec": _error(
+        Exit.NOT_READY, "Set XDG_CACHE_HOME on these hosts to a folder where programs can run, and stage again."
+    ),
+    "network-blocked": _error(
+        Exit.NOT_READY, "Let the hosts connect to each other over TCP, or choose another network with --mpi-network."
+    ),
     "probe-failed": _error(Exit.NOT_READY, "See whether nvidia-smi hangs there too; if so, reboot the host."),
     "no-gpus": _error(
         Exit.NOT_SUPPORTED, "Check nvidia-smi there. To try mndiag without GPUs, use --simulate healthy."
@@ -129,6 +136,8 @@ KINDS = {
     "imex-unknown": _note(),
     "cuda-mask": _note(),
     "gpu-excluded": _note(),
+    "host-excluded": _note(),
+    "host-left-out": _note("Fix the problems reported for these hosts, then test the whole rack again."),
     # Staging.
     "staging-failed": _error(Exit.NOT_READY, "Mend the cause and stage again; a half-staged copy is never used."),
     "no-wheels": _error(Exit.NOT_READY, "Fill a folder on a machine with internet, and name it with --wheelhouse."),
