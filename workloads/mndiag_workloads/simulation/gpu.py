@@ -27,7 +27,7 @@ _SPREAD = pow(3, 2000, _MASK + 1)
 
 
 def _pattern(seed: int) -> bytes:
-    return (seed * _SPREAD & _MASK).to_bytes(_WORDS * _WORD_BYTES)
+    return (seed * _SPREAD & _MASK).to_bytes(_WORDS * _WORD_BYTES, "big")
 
 
 class SimulatedGpu:
