@@ -11,7 +11,7 @@ except ImportError:
 
 def digest(text: str, size: int = 8) -> int:
     """A number of `size` bytes, the same in every process."""
-    return int.from_bytes(blake2b(text.encode(), digest_size=size).digest())
+    return int.from_bytes(blake2b(text.encode(), digest_size=size).digest(), "big")
 
 
 def import_without(module: str, optional: str) -> None:

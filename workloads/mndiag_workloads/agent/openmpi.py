@@ -8,7 +8,8 @@ from pathlib import Path
 from mndiag_workloads.messages import StartMpirun
 
 # Each host's agent names its own interpreter, since the installations may differ.
-_RANK = 'exec "$MNDIAG_PYTHON" -P -m mndiag_workloads.rank'
+# `-m` imports from the working directory first, so that is the agent's private folder, which holds no module.
+_RANK = 'cd "$MNDIAG_FOLDER" && exec "$MNDIAG_PYTHON" -m mndiag_workloads.rank'
 
 
 def prefix(mpirun: str) -> str:
@@ -20,7 +21,12 @@ def environment(folder: Path, sockets: tuple[str, ...]) -> dict[str, str]:
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("SLURM_")}
     # Ranks choose by UUID among all of the host's GPUs.
     inherited.pop("CUDA_VISIBLE_DEVICES", None)
-    ours = {"TMPDIR": str(folder), "MNDIAG_PYTHON": sys.executable, "MNDIAG_AGENT_SOCKETS": os.pathsep.join(sockets)}
+    ours = {
+        "TMPDIR": str(folder),
+        "MNDIAG_FOLDER": str(folder),
+        "MNDIAG_PYTHON": sys.executable,
+        "MNDIAG_AGENT_SOCKETS": os.pathsep.join(sockets),
+    }
     # Only a rank's main thread calls MPI, which then takes no locks.
     return {"HOME": str(folder)} | inherited | ours | {"MPI4PY_RC_THREAD_LEVEL": "funneled"}
 

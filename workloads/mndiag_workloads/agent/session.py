@@ -17,6 +17,7 @@ from mndiag_workloads.agent import openmpi
 from mndiag_workloads.agent.job import Job
 from mndiag_workloads.agent.prober import Prober, foreign_pids
 from mndiag_workloads.agent.reservation import Reserved, holder, reserve
+from mndiag_workloads.agent.tasks import Tasks
 from mndiag_workloads.host_report import Process
 from mndiag_workloads.messages import (
     HEARTBEAT_S,
@@ -69,6 +70,7 @@ class Session:
         self._relays: dict[str, asyncio.StreamWriter] = {}
         self._former_ranks: set[int] = set()
         self._heard_at = time.monotonic()
+        self._tasks = Tasks()
 
     async def run(self, from_head: int, to_head: int, probe: socket.socket) -> None:
         """Until the head closes the session or falls silent."""
@@ -80,10 +82,10 @@ class Session:
         await asyncio.start_unix_server(self._receive_caller, self._socket, backlog=1024)
         loop.add_signal_handler(signal.SIGCHLD, self._child_ended)
         try:
-            async with asyncio.TaskGroup() as self._tasks:
-                for duty in (self._obey(orders), self._beat(), self._tick(), self._watch_processes(), self._monitor()):
-                    self._tasks.create_task(duty)
-        except* _SessionOver:
+            for duty in (self._obey(orders), self._beat(), self._tick(), self._watch_processes(), self._monitor()):
+                self._tasks.start(duty)
+            await self._tasks.run_until_error()
+        except _SessionOver:
             if self._job is not None:
                 await self._end_job()
         finally:
@@ -109,7 +111,7 @@ class Session:
             case Begin():
                 await self._welcome(order)
             case Survey():
-                self._tasks.create_task(self._survey())
+                self._tasks.start(self._survey())
             case Prepare() if self._reservation is not None:
                 self._job = Job(order, self._folder, self._tell)
                 self._tell(Prepared())
