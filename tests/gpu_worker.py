@@ -35,7 +35,7 @@ class RemoteGpu:
         self._process.communicate(timeout=30)
 
 
-def _open(kind, name, uuid, size_bytes, handles, folder):
+def _open(kind, name, uuid, size_bytes, handles, folder, timed_copies):
     if kind == "simulated":
         from mndiag_workloads.messages import Work
         from mndiag_workloads.simulation.gpu import SimulatedGpu
@@ -46,7 +46,7 @@ def _open(kind, name, uuid, size_bytes, handles, folder):
         return SimulatedGpu(Scenario(), name, [name, "peer/0"], Work(1, 0, size_bytes, 1, handles, 10), marks, marks)
     from mndiag_workloads.gpu.cuda import CudaGpu
 
-    return CudaGpu(uuid, size_bytes, handles, Path(folder))
+    return CudaGpu(uuid, size_bytes, handles, Path(folder), timed_copies)
 
 
 def _damage(gpu, copy, offset, receipt):

@@ -12,7 +12,7 @@ import mndiag_workloads
 from mndiag_workloads.gpu.compiler import cached_cubin, compile_cubin
 from mndiag_workloads.gpu.seam import GpuError
 from mndiag_workloads.gpu.stream import KERNELS
-from mndiag_workloads.testcases import LATENCY, ONE_TO_ALL, READ_CE, READ_SM, WRITE_CE, gb_per_s
+from mndiag_workloads.testcases import LATENCY, MOST_TIMED_COPIES, ONE_TO_ALL, READ_CE, READ_SM, WRITE_CE, gb_per_s
 from tests import standins
 from tests.two_ranks import FIRST, SECOND, two_ranks
 
@@ -126,6 +126,9 @@ def test_a_gpu_that_cuda_does_not_show_is_never_replaced_by_another(ranks_with):
         ("gpu/memory.py", 'call("map", cu.cuMemSetAccess, address, self.size_bytes, [access], 1)', "pass"),
         ("gpu/memory.py", "access.location.id = device", "access.location.id = 0"),
         ("gpu/cuda.py", 'call("open", cu.cuCtxSetCurrent, context)', "pass"),
+        ("gpu/stream.py", "size - shift, WARM_UP_COPIES)", "size - shift, 0)"),
+        ("gpu/stream.py", "size, self._timed_copies)", "size, 129)"),
+        ("gpu/stream.py", 'call("open", cu.cuEventRecord, event, self._stream)', "pass"),
         ("kernels/copy.cu", "< elements) destination", "< elements - 1) destination"),
         ("kernels/copy.cu", "< elements) batch", "<= elements) batch"),
         ("kernels/copy.cu", "i += LOADS_IN_FLIGHT * stride", "i += (LOADS_IN_FLIGHT + 1) * stride"),
@@ -143,5 +146,23 @@ def test_the_stand_ins_catch_a_broken_back_end(tmp_path, libraries, cache, file,
     if file.endswith(".cu"):
         libraries = standins.build(tmp_path / "libraries", broken / "kernels")
     environment = standins.StandInHost("localhost", tmp_path / "gpus", libraries).environment
-    with pytest.raises(GpuError, match=r"DATA_MISMATCH|ILLEGAL_ADDRESS|INVALID_CONTEXT|INVALID_VALUE"):
+    with pytest.raises(GpuError, match=r"DATA_MISMATCH|ILLEGAL_(ADDRESS|STATE)|INVALID_(CONTEXT|VALUE)|OUT_OF_RES"):
         whole_life(two_ranks("standin", UUIDS, "fd", environment | {"PYTHONPATH": str(broken.parent)}, folder=cache))
+
+
+def test_the_longest_sample_queues_no_more_than_nvloom_does(standin_gpus, cache):
+    opening = two_ranks("standin", UUIDS, "fd", standin_gpus.environment, folder=cache, timed_copies=MOST_TIMED_COPIES)
+    with opening as ranks:
+        assert gb_per_s(ranks.size_bytes, ranks.transfer(WRITE_CE).seconds, MOST_TIMED_COPIES) == pytest.approx(775)
+        ranks.close()
+
+
+def test_a_multicast_buffer_rounds_up_to_the_fabrics_pages(ranks_with):
+    with ranks_with({"multicast_granule_mib": 512}) as ranks:
+        assert gb_per_s(ranks.size_bytes, ranks.transfer(ONE_TO_ALL).seconds) == pytest.approx(775)
+
+
+def test_an_nvrtc_that_is_newer_than_the_driver_is_named(standin_gpus):
+    standin_gpus.configure({"cuda_version": 12080})
+    with pytest.raises(GpuError, match="NVRTC is for CUDA 13, and the driver for CUDA 12"):
+        whole_life(two_ranks("standin", UUIDS, "fd", standin_gpus.environment))

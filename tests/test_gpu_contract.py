@@ -8,6 +8,7 @@ from mndiag_workloads.testcases import (
     LATENCY,
     LATENCY_LOADS,
     MIB,
+    MOST_TIMED_COPIES,
     READ_CE,
     READ_SM,
     SPARE_BUFFER,
@@ -114,3 +115,15 @@ def test_a_bad_address_is_sticky_for_its_own_rank_only(kind, request, tmp_path):
                 action()
             assert refused.value.sticky
         ranks.gpus[SECOND].fill(0, 1)
+
+
+@pytest.mark.timeout(60)
+@pytest.mark.parametrize("kind", ["standin", pytest.param("real", marks=pytest.mark.gpu)])
+def test_the_longest_sample_runs_whatever_cuda_variables_the_login_has(kind, request, tmp_path):
+    host = None if kind == "real" else StandInHost("localhost", tmp_path, request.getfixturevalue("libraries"))
+    login = {"CUDA_LAUNCH_BLOCKING": "1", "CUDA_FORCE_PTX_JIT": "1", "CUDA_SCALE_LAUNCH_QUEUES": "0.25x"}
+    uuids, environment = [gpu_uuid(FIRST) if host else real_gpu()] * 2, login | (host.environment if host else {})
+    with two_ranks(kind, uuids, environment=environment, timed_copies=MOST_TIMED_COPIES) as ranks:
+        for testcase in (WRITE_CE, READ_SM):
+            assert ranks.transfer(testcase).seconds > 0
+        ranks.close()

@@ -3,7 +3,7 @@
 import contextlib
 import tempfile
 
-from mndiag_workloads.testcases import MIB
+from mndiag_workloads.testcases import MIB, TIMED_COPIES
 from tests.gpu_worker import RemoteGpu
 
 FIRST, SECOND = "localhost/0", "localhost/1"
@@ -45,11 +45,11 @@ class TwoRanks:
 
 
 @contextlib.contextmanager
-def two_ranks(kind, uuids, handles="fd", environment=None, size_bytes=2 * MIB, folder=None):
+def two_ranks(kind, uuids, handles="fd", environment=None, size_bytes=2 * MIB, folder=None, timed_copies=TIMED_COPIES):
     with contextlib.ExitStack() as stack:
         folder = folder or stack.enter_context(tempfile.TemporaryDirectory())
         gpus = []
         for name, uuid in zip((FIRST, SECOND), uuids, strict=True):
-            gpus.append(RemoteGpu(environment or {}, kind, name, uuid, size_bytes, handles, str(folder)))
+            gpus.append(RemoteGpu(environment or {}, kind, name, uuid, size_bytes, handles, str(folder), timed_copies))
             stack.callback(gpus[-1].end)
         yield TwoRanks(*gpus, size_bytes)

@@ -8,6 +8,10 @@ A host's settings, beyond those that `StandInHost.configure` writes by itself:
     path.SOURCE.DESTINATION        sticky, hang, crash, corrupt OFFSET, shift BYTES, rate GB_PER_S,
                                    drop_timed, drop_later, drop_after_warm_up, under_load, sags AFTER_MS
     fail.FUNCTION                  the error code that it returns
+    fail_times                     how often a process gets such an error from libcuda before the calls work
+    hang.FUNCTION                  the NVML call never returns
+    hang_behind_gate               queueing behind a closed gate never returns, per GPU or for all
+    multicast_granule_mib          what a multicast group's size must be a multiple of
     skip_kernel.NAME               the kernel does nothing
     cannot_join.GPU                the error code that cuMulticastAddDevice returns for it
     spoils_group.GPU               a group that it is in cannot be mapped

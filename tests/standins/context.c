@@ -3,11 +3,13 @@
 
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 _Atomic CUresult sticky_error;
 _Atomic int live[RESOURCES];
+bool launches_block, needs_ptx;
 
 static bool initialised;
 static int visible[MOST_GPUS], visible_count;
@@ -26,7 +28,9 @@ CUresult enter(const char *function, enum Needs needs) {
     if (!current || !live[CONTEXTS]) return violation(CUDA_ERROR_INVALID_CONTEXT, function, "needs a context");
     if (sticky_error) return sticky_error;
   }
-  return NUMBER(0, "fail.%.*s", (int)strcspn(function, "_"), function);
+  static int failures;
+  CUresult planted = NUMBER(0, "fail.%.*s", (int)strcspn(function, "_"), function);
+  return planted && failures++ < NUMBER(INT_MAX, "fail_times") ? planted : CUDA_SUCCESS;
 }
 
 static const char *process_file(void) {
@@ -53,6 +57,8 @@ void device_name(char *name, CUdevice device) { copy_value(name, NAME_SIZE, sett
 CUresult cuInit(unsigned flags) {
   REQUIRE(flags == 0, CUDA_ERROR_INVALID_VALUE);
   if (setting("fail.cuInit")) return NUMBER(0, "fail.cuInit");
+  launches_block = getenv("CUDA_LAUNCH_BLOCKING") && atoi(getenv("CUDA_LAUNCH_BLOCKING"));
+  needs_ptx = getenv("CUDA_FORCE_PTX_JIT") && atoi(getenv("CUDA_FORCE_PTX_JIT"));
   int all[MOST_GPUS], count = 0, total = NUMBER(0, "gpus");
   for (int i = 0; i < total; i++) {
     int index = NUMBER(0, "cuda_reversed") ? total - 1 - i : i;
@@ -73,7 +79,11 @@ CUresult cuInit(unsigned flags) {
 // NVRTC asks for a private table, through which it would reach the driver's cache.
 CUresult cuGetExportTable(const void **table, const CUuuid *id) { return (void)id, *table = NULL, CUDA_ERROR_NOT_SUPPORTED; }
 
-CUresult cuDriverGetVersion(int *version) { return *version = NUMBER(13000, "cuda_version"), CUDA_SUCCESS; }
+CUresult cuDriverGetVersion(int *version) {
+  *version = NUMBER(13000, "cuda_version");
+  // The bindings ask this for themselves, before cuInit.
+  return initialised ? NUMBER(0, "fail.cuDriverGetVersion") : CUDA_SUCCESS;
+}
 
 CUresult cuDeviceGetCount(int *count) {
   ENTER(NEEDS_INIT);

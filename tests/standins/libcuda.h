@@ -29,6 +29,8 @@ struct Index { unsigned x, y, z; };
 // context.c
 extern _Atomic CUresult sticky_error;
 extern _Atomic int live[RESOURCES];
+// From the variables that the driver reads at cuInit.
+extern bool launches_block, needs_ptx;
 CUresult enter(const char *function, enum Needs needs);
 CUresult violation(CUresult error, const char *function, const char *rule);
 CUdevice context_device(void);

@@ -6,12 +6,14 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-// Larger than an allocation's, as on real GPUs.
-#define GROUP_GRANULE (2 * GRANULE)
+// Larger than an allocation's. On driver 580 a fabric's multicast pages are 512 MiB.
+#define GROUP_GRANULE ((size_t)NUMBER(4, "multicast_granule_mib") << 20)
 
 struct Roster {
   unsigned wanted;
   _Atomic unsigned added;
+  // A group whose set-up has failed stays failed. Only a new one can work.
+  _Atomic CUresult failed;
   struct Member { char name[NAME_SIZE]; _Atomic pid_t pid; int descriptor; } members[MOST_MEMBERS];
 };
 
@@ -73,11 +75,15 @@ CUresult cuMulticastAddDevice(CUmemGenericAllocationHandle handle, CUdevice devi
 
 CUresult cuMulticastBindMem(CUmemGenericAllocationHandle handle, size_t group_offset, CUmemGenericAllocationHandle memory,
                             size_t memory_offset, size_t size, unsigned long long flags) {
-  ENTER(NEEDS_CONTEXT);
+  REQUIRE(descriptor_of(handle, true, 0) >= 0, CUDA_ERROR_INVALID_VALUE);
+  struct Roster *roster = roster_of(descriptor_of(handle, true, 0));
+  CUresult status = enter(__func__, NEEDS_CONTEXT);
+  if (status) roster->failed = status;
+  if (roster->failed) return roster->failed;
   REQUIRE(group_offset == 0 && memory_offset == 0 && flags == 0 && size > 0, CUDA_ERROR_INVALID_VALUE);
   REQUIRE(descriptor_of(handle, true, size) >= 0 && descriptor_of(memory, false, size) >= 0, CUDA_ERROR_INVALID_VALUE);
   await_members(descriptor_of(handle, true, size));
-  struct Member *me = member(roster_of(descriptor_of(handle, true, size)), context_device());
+  struct Member *me = member(roster, context_device());
   REQUIRE(me && !me->pid, CUDA_ERROR_INVALID_VALUE);
   me->descriptor = dup(descriptor_of(memory, false, size)), me->pid = getpid();
   live[BINDINGS]++;

@@ -11,6 +11,8 @@
 
 #define ALIVE 0x414c4956
 #define QUEUE_LENGTH 256
+// What nvloom queues behind its gate: 128 copies and two events.
+#define MOST_BEHIND_GATE 130
 
 struct CUmod_st { int alive; char *image; size_t size; };
 struct CUevent_st { int alive; bool timed; _Atomic enum { NEW, QUEUED, HAPPENED } state; double at_s; };
@@ -35,6 +37,12 @@ struct CUstream_st {
   // From a sample's gate to its last event.
   bool in_sample;
   double first_sample_s;
+  // The latest gate's word, and how much has been queued behind it.
+  const volatile uint64_t *gate;
+  unsigned behind_gate;
+  bool has_copied;
+  size_t timed_size;
+  unsigned kernels_used;
 };
 
 __thread struct Index threadIdx, blockIdx, blockDim, gridDim;
@@ -140,7 +148,9 @@ static void perform(CUstream stream, struct Work *work) {
   if (is(fault, "shift") && stream->timing) memmove((char *)work->to + offset, (void *)work->to, work->size - offset);
   double gb_per_s = is(fault, "rate") ? offset : NUMBER(775, "gb_per_s");
   if (is(fault, "sags") && seconds_of(CLOCK_MONOTONIC) - stream->first_sample_s > offset / 1e3) gb_per_s *= 0.8;
-  if (!stream->in_sample && setting("count_untimed")) {
+  // A warm-up is outside a sample too, but moves less than the timed copies did.
+  if (stream->in_sample) stream->timed_size = work->size;
+  if (!stream->in_sample && work->size == stream->timed_size && setting("count_untimed")) {
     FILE *file = fopen(host_file("untimed"), "a");
     fprintf(file, "%d\n", context_device()), fclose(file);
   }
@@ -155,7 +165,9 @@ static void *serve(void *argument) {
     if (stream->done == stream->queued) break;
     struct Work *work = &stream->queue[stream->done % QUEUE_LENGTH];
     pthread_mutex_unlock(&lock);
-    if (work->kind == EVENT) {
+    if (work->kind == EVENT && !stream->in_sample) {
+      work->event->at_s = stream->clock_s, work->event->state = HAPPENED;
+    } else if (work->kind == EVENT) {
       if (stream->timing) usleep(1000 * NUMBER(NUMBER(0, "sample_ms"), "gpu.%d.sample_ms", context_device()));
       if (stream->timing) mark_sample(stream, false);
       work->event->at_s = stream->clock_s, work->event->state = HAPPENED;
@@ -174,15 +186,39 @@ static void *serve(void *argument) {
   return NULL;
 }
 
+static void drain(CUstream stream) {
+  pthread_mutex_lock(&lock);
+  while (stream->done != stream->queued) pthread_cond_wait(&changed, &lock);
+  stream->gate = NULL;
+  pthread_mutex_unlock(&lock);
+}
+
+// A real driver may deadlock on any of these. The stand-in refuses them, so that a test fails at once.
+static CUresult check_behind_gate(CUstream stream, struct Work *work) {
+  REQUIRE(++stream->behind_gate <= MOST_BEHIND_GATE, CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES);
+  REQUIRE(work->kind != FILL, CUDA_ERROR_ILLEGAL_STATE);
+  REQUIRE(work->kind != COPY || stream->has_copied, CUDA_ERROR_ILLEGAL_STATE);
+  REQUIRE(work->kind != KERNEL || stream->kernels_used >> (work->kernel - kernels) & 1, CUDA_ERROR_ILLEGAL_STATE);
+  REQUIRE(work->kind != EVENT || work->event->state != NEW, CUDA_ERROR_ILLEGAL_STATE);
+  if (setting("hang_behind_gate") || setting("gpu.%d.hang_behind_gate", context_device())) for (;;) pause();
+  return CUDA_SUCCESS;
+}
+
 static CUresult enqueue(CUstream stream, struct Work work) {
   REQUIRE(stream && stream->alive == ALIVE, CUDA_ERROR_INVALID_HANDLE);
-  // The real queue is finite too, and filling it behind a closed gate deadlocks.
+  CUresult status = stream->gate && !*stream->gate ? check_behind_gate(stream, &work) : CUDA_SUCCESS;
+  if (status) return status;
+  if (is_kernel(&work, "wait_at_gate")) stream->gate = (void *)work.parameters[0], stream->behind_gate = 0;
+  if (work.kind == KERNEL) stream->kernels_used |= 1u << (work.kernel - kernels);
+  if (work.kind == EVENT) work.event->state = QUEUED;
+  stream->has_copied |= work.kind == COPY && !is_pinned((void *)work.to, work.size);
   REQUIRE(stream->queued - stream->done < QUEUE_LENGTH, CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES);
   pthread_mutex_lock(&lock);
   stream->queue[stream->queued++ % QUEUE_LENGTH] = work;
   outstanding++;
   pthread_cond_broadcast(&changed);
   pthread_mutex_unlock(&lock);
+  if (launches_block && work.kind == KERNEL) drain(stream);
   return CUDA_SUCCESS;
 }
 
@@ -199,9 +235,7 @@ CUresult cuStreamCreate(CUstream *created, unsigned flags) {
 
 CUresult cuStreamSynchronize(CUstream stream) {
   REQUIRE(stream && stream->alive == ALIVE, CUDA_ERROR_INVALID_HANDLE);
-  pthread_mutex_lock(&lock);
-  while (stream->done != stream->queued) pthread_cond_wait(&changed, &lock);
-  pthread_mutex_unlock(&lock);
+  drain(stream);
   ENTER(NEEDS_CONTEXT);
   return CUDA_SUCCESS;
 }
@@ -248,9 +282,9 @@ CUresult cuEventRecord(CUevent event, CUstream stream) {
   ENTER(NEEDS_CONTEXT);
   REQUIRE(event && event->alive == ALIVE, CUDA_ERROR_INVALID_HANDLE);
   // Were the stream running, the host's time to queue the rest would be inside the measurement.
-  if (NUMBER(0, "check_gate") && stream) usleep(20000);
-  REQUIRE(!NUMBER(0, "check_gate") || is_work_queued(), CUDA_ERROR_ILLEGAL_STATE);
-  event->state = QUEUED;
+  bool checks_gate = NUMBER(0, "check_gate") && event->state != NEW;
+  if (checks_gate) usleep(20000);
+  REQUIRE(!checks_gate || is_work_queued(), CUDA_ERROR_ILLEGAL_STATE);
   return enqueue(stream, (struct Work){.kind = EVENT, .event = event});
 }
 
@@ -276,6 +310,9 @@ CUresult cuModuleLoadData(CUmodule *module, const void *image) {
   const Elf64_Ehdr *header = image;
   REQUIRE(!memcmp(header->e_ident, ELFMAG, SELFMAG) && header->e_machine == EM_CUDA, CUDA_ERROR_INVALID_IMAGE);
   REQUIRE((header->e_flags >> 8 & 0xFF) == 100, CUDA_ERROR_NO_BINARY_FOR_GPU);
+  REQUIRE(!needs_ptx, CUDA_ERROR_NO_BINARY_FOR_GPU);
+  const char *release = memmem(image, header->e_shoff, ", release ", strlen(", release "));
+  REQUIRE(release && atoi(release + strlen(", release ")) <= NUMBER(13000, "cuda_version") / 1000, CUDA_ERROR_INVALID_IMAGE);
   *module = malloc(sizeof **module);
   **module = (struct CUmod_st){ALIVE, memcpy(malloc(header->e_shoff), image, header->e_shoff), header->e_shoff};
   live[MODULES]++;

@@ -8,7 +8,7 @@ from typing import Any
 
 from cuda.bindings import nvrtc
 
-from mndiag_workloads.gpu.seam import GpuError
+from mndiag_workloads.gpu.seam import NVRTC_TOO_NEW, GpuError
 
 
 def _call(function: Callable[..., Any], *arguments: object) -> Any:
@@ -19,6 +19,13 @@ def _call(function: Callable[..., Any], *arguments: object) -> Any:
     if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
         raise GpuError("open", status.name, function.__name__)
     return results[0] if results else None
+
+
+def check_version(driver_version: int) -> None:
+    """Refuse an NVRTC of a later CUDA major than the driver, which cannot load its code. 13000 is CUDA 13.0."""
+    major, driver_major = _call(nvrtc.nvrtcVersion), driver_version // 1000
+    if major > driver_major:
+        raise GpuError("open", NVRTC_TOO_NEW, f"NVRTC is for CUDA {major}, and the driver for CUDA {driver_major}")
 
 
 def compile_cubin(architecture: int) -> bytes:
@@ -39,12 +46,14 @@ def compile_cubin(architecture: int) -> bytes:
         _call(nvrtc.nvrtcDestroyProgram, program)
 
 
-def cached_cubin(architecture: int, folder: Path) -> bytes:
+def cached_cubin(architecture: int, folder: Path, driver_version: int | None = None) -> bytes:
     """Compile once for all ranks and launches that share the run's private folder."""
     path = folder / f"sm_{architecture}.cubin"
     with path.with_suffix(".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not path.exists():
+            if driver_version is not None:
+                check_version(driver_version)
             partial = path.with_suffix(".partial")
             partial.write_bytes(compile_cubin(architecture))
             partial.rename(path)

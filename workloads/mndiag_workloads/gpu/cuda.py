@@ -1,6 +1,6 @@
 """The CUDA back end."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -19,7 +19,13 @@ _HANDLE_ATTRIBUTES = {"fabric": "HANDLE_TYPE_FABRIC_SUPPORTED", "fd": "HANDLE_TY
 
 class CudaGpu:
     def __init__(
-        self, uuid: str, size_bytes: int, handles: Handles, folder: Path, timed_copies: int = TIMED_COPIES
+        self,
+        uuid: str,
+        size_bytes: int,
+        handles: Handles,
+        folder: Path,
+        timed_copies: int = TIMED_COPIES,
+        on_queueing: Callable[[bool], None] | None = None,
     ) -> None:
         devices = devices_by_uuid()
         if uuid not in devices:
@@ -38,7 +44,7 @@ class CudaGpu:
         self._teardown.callback(call, "release", cu.cuDevicePrimaryCtxRelease, device)
         try:
             call("open", cu.cuCtxSetCurrent, context)
-            self.stream = Stream(device, size_bytes, folder, self._teardown, timed_copies)
+            self.stream = Stream(device, size_bytes, folder, self._teardown, timed_copies, on_queueing)
         except GpuError:
             self._teardown.close()
             raise

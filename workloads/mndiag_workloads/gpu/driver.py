@@ -1,5 +1,6 @@
 """Calling the CUDA driver: the bindings return error codes, and none may go unchecked."""
 
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +11,16 @@ from mndiag_workloads.messages import Step
 
 # After these the context is unusable. 999 (unknown) is among them since nothing says otherwise.
 STICKY = frozenset({214, 220, 226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911, 999})
+# Debugging settings that a login may have left behind. The driver reads them at cuInit.
+_HARMFUL_VARIABLES = (
+    # The launch of the gate kernel would wait for the gate to open, which is never.
+    "CUDA_LAUNCH_BLOCKING",
+    # The driver would refuse our kernels, which come without PTX.
+    "CUDA_FORCE_PTX_JIT",
+    "CUDA_FORCE_JIT",
+    # A shorter queue could fill up behind the gate.
+    "CUDA_SCALE_LAUNCH_QUEUES",
+)
 
 
 def call(step: Step, function: Callable[..., Any], *arguments: object) -> Any:
@@ -34,6 +45,8 @@ def attribute(device: Any, name: str) -> int:
 
 def devices_by_uuid() -> dict[str, Any]:
     """Every GPU that CUDA shows, under the UUID that NVML prints for it."""
+    for name in _HARMFUL_VARIABLES:
+        os.environ.pop(name, None)
     try:
         call("open", cu.cuInit, 0)
     except GpuError as error:

@@ -96,12 +96,12 @@ class Memory:
                 server = DescriptorServer(int(shareable), self._folder)
                 buffer.teardown.callback(server.close)
                 name = bytes(server.path)
-            buffer.ticket = buffer.size_bytes.to_bytes(_SIZE_FIELD_BYTES) + name
+            buffer.ticket = buffer.size_bytes.to_bytes(_SIZE_FIELD_BYTES, "big") + name
         return buffer.ticket
 
     def attach(self, ticket: bytes) -> Buffer:
         """Not yet mapped."""
-        size_bytes, name = int.from_bytes(ticket[:_SIZE_FIELD_BYTES]), ticket[_SIZE_FIELD_BYTES:]
+        size_bytes, name = int.from_bytes(ticket[:_SIZE_FIELD_BYTES], "big"), ticket[_SIZE_FIELD_BYTES:]
         if self._handles == "fabric":
             return Buffer(call("import", cu.cuMemImportFromShareableHandle, name, self._handle_type), size_bytes)
         try:

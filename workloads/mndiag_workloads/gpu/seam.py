@@ -8,6 +8,8 @@ from mndiag_workloads.messages import MISMATCH, Step
 from mndiag_workloads.testcases import Copy
 from mndiag_workloads.wire import Record
 
+NVRTC_TOO_NEW = "NVRTC_TOO_NEW"
+
 
 class GpuError(Exception):
     def __init__(self, step: Step, error: str, detail: str = "", *, sticky: bool = False) -> None:
@@ -47,10 +49,13 @@ class Gpu(Protocol):
         """A ticket with which another rank can reach a buffer."""
 
     def arm(self, copies: Sequence[Copy], ticket: bytes, seed: int) -> None:
-        """Queue one sample behind a gate: a copy, for which the ticket is the peer's, or one multicast."""
+        """Warm up, spoil the destination, and queue one sample behind a gate.
+
+        The sample is one copy, for which the ticket is the peer's, or one multicast.
+        """
 
     def release(self) -> Timing:
-        """Open the gate: warm up, spoil the destination, and time the sample."""
+        """Open the gate, and time the sample."""
 
     def keep_loading(self, copy: Copy, ticket: bytes) -> None:
         """Briefly repeat that copy, untimed and into a spare buffer. For a write, the ticket is the peer's spare."""

@@ -2,7 +2,7 @@
 
 import contextlib
 import ctypes
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -37,14 +37,23 @@ class _Pinned(ctypes.Structure):
 
 class Stream:
     def __init__(
-        self, device: Any, size_bytes: int, folder: Path, teardown: ExitStack, timed_copies: int = TIMED_COPIES
+        self,
+        device: Any,
+        size_bytes: int,
+        folder: Path,
+        teardown: ExitStack,
+        timed_copies: int = TIMED_COPIES,
+        on_queueing: Callable[[bool], None] | None = None,
     ) -> None:
+        """`on_queueing` is told when the host starts and stops queueing work behind the gate."""
+        self._on_queueing = on_queueing or (lambda _: None)
         self._timed_copies = timed_copies
         self._size_bytes = size_bytes
         self._teardown = teardown
         self._sm_count = attribute(device, "MULTIPROCESSOR_COUNT")
         major, minor = (attribute(device, f"COMPUTE_CAPABILITY_{part}") for part in ("MAJOR", "MINOR"))
-        module = self._create(cu.cuModuleUnload, cu.cuModuleLoadData, cached_cubin(major * 10 + minor, folder))
+        cubin = cached_cubin(major * 10 + minor, folder, call("open", cu.cuDriverGetVersion))
+        module = self._create(cu.cuModuleUnload, cu.cuModuleLoadData, cubin)
         # Getting a function loads it. Loading one lazily, behind a closed gate, can deadlock.
         self._kernels = {name: call("open", cu.cuModuleGetFunction, module, name.encode()) for name in KERNELS}
         self._stream = self._create(cu.cuStreamDestroy, cu.cuStreamCreate, cu.CUstream_flags.CU_STREAM_NON_BLOCKING)
@@ -54,6 +63,10 @@ class Stream:
         on_host, on_device = self.pin(ctypes.sizeof(_Pinned))
         self._pinned = _Pinned.from_address(on_host)
         self._gate = on_device + _Pinned.gate_open.offset
+        # The driver may allocate for an event when it is first recorded, which must not happen behind the gate.
+        for event in (self._start, self._end):
+            call("open", cu.cuEventRecord, event, self._stream)
+        self.wait("open")
 
     def _create(self, destroy: Any, create: Any, *arguments: object) -> Any:
         created = call("open", create, *arguments)
@@ -100,37 +113,39 @@ class Stream:
                 call("copy", cu.cuMemcpyAsync, destination, source, size_bytes, self._stream)
 
     @contextlib.contextmanager
-    def _behind_gate(self) -> Iterator[None]:
+    def _timed_behind_gate(self) -> Iterator[None]:
+        """Time the work that is queued inside. It starts when `release` opens the gate.
+
+        The work must be of a kind that has run before. A first use can make the driver load code, and
+        loading waits for the GPU, which is waiting at the gate.
+        """
+        # The warm-up ends here, so that a link which hangs in it is not taken for a hang while queueing.
+        self.wait("copy")
         self._pinned.gate_open = 0
+        self._on_queueing(True)
         try:
             self._launch("copy", "wait_at_gate", 1, 1, self._gate, _GATE_LIMIT_CYCLES)
+            call("copy", cu.cuEventRecord, self._start, self._stream)
             yield
+            call("copy", cu.cuEventRecord, self._end, self._stream)
         except BaseException:
             self._pinned.gate_open = 1
             self.wait("copy")
             raise
-
-    @contextlib.contextmanager
-    def _timed(self) -> Iterator[None]:
-        call("copy", cu.cuEventRecord, self._start, self._stream)
-        yield
-        call("copy", cu.cuEventRecord, self._end, self._stream)
+        finally:
+            self._on_queueing(False)
 
     def arm_copies(self, engine: Engine, destination: int, source: int) -> None:
         size, shift = self._size_bytes, _WARM_UP_SHIFT_BYTES
-        if engine != "multicast":
-            # The driver may load a kernel of its own for a first memset, which it cannot behind the gate.
-            self.spoil(destination, shift)
-        with self._behind_gate():
-            # The warm-up is shifted, so it never delivers the right bytes: a link that drops
-            # everything from here on, the spoiling included, still fails.
-            self._copies(engine, destination, source + shift, size - shift, WARM_UP_COPIES)
-            if engine == "multicast":
-                self._copies(engine, destination, source, size, 1, flip=_SPOILED)
-            else:
-                self.spoil(destination, size)
-            with self._timed():
-                self._copies(engine, destination, source, size, self._timed_copies)
+        # The warm-up is shifted, so it never delivers the right bytes: a link that drops
+        # everything from here on, the spoiling included, still fails.
+        self._copies(engine, destination, source + shift, size - shift, WARM_UP_COPIES)
+        if engine == "multicast":
+            self._copies(engine, destination, source, size, 1, flip=_SPOILED)
+        else:
+            self.spoil(destination, size)
+        with self._timed_behind_gate():
+            self._copies(engine, destination, source, size, self._timed_copies)
 
     def copy_untimed(self, engine: Engine, destination: int, source: int) -> None:
         self._copies(engine, destination, source, self._size_bytes, _UNTIMED_COPIES)
@@ -139,10 +154,9 @@ class Stream:
     def arm_chase(self, source: int, seed: int) -> None:
         """The warm-up is shorter than the timed chain, so its tally cannot pass for that one's."""
         self._clear_tally("copy")
-        with self._behind_gate():
-            self._launch("copy", "chase_pattern", 1, 1, source, _WARM_UP_LOADS, seed, self._tally)
-            with self._timed():
-                self._launch("copy", "chase_pattern", 1, 1, source, LATENCY_LOADS, seed, self._tally)
+        self._launch("copy", "chase_pattern", 1, 1, source, _WARM_UP_LOADS, seed, self._tally)
+        with self._timed_behind_gate():
+            self._launch("copy", "chase_pattern", 1, 1, source, LATENCY_LOADS, seed, self._tally)
 
     def release(self) -> float:
         """The seconds between the events."""
