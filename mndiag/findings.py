@@ -151,6 +151,11 @@ KINDS = {
     "cuda-set-up": _error(
         Exit.LAUNCH, "This is set-up, not hardware: check the driver, IMEX and free GPU memory there."
     ),
+    "multicast-failed": _error(
+        Exit.LAUNCH,
+        "This points to the fabric manager or a switch, not to a GPU. Check that the fabric manager is running, "
+        "and read its log and the switches' logs.",
+    ),
     "cannot-write": _error(Exit.FILE, "Free some space, or choose another place with --log-dir."),
     "internal-error": _error(Exit.LAUNCH, "This is a bug in mndiag: please report it with the traceback."),
     "soak-incomplete": _error(Exit.LAUNCH, "Mend whatever else is reported, and soak again."),

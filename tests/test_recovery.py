@@ -99,7 +99,7 @@ def test_isolated_gives_each_pair_a_two_rank_launch(mndiag, tmp_path):
 
 
 def test_a_gpu_that_cannot_be_opened_is_set_up_or_hardware_by_its_error(on_standins, this_host):
-    for error, status, code, failed in ((46, 194, "cuda-set-up", []), (214, 1, "gpu-unusable", ["localhost/1"])):
+    for error, status, code, failed in ((2, 194, "cuda-set-up", []), (214, 1, "gpu-unusable", ["localhost/1"])):
         this_host.configure({"gpu.1.context_error": error}, gpus=3)
         run = on_standins("--gpuPairs", "all")
         assert (run.status, run.codes("error"), run.failed_gpus()) == (status, [code], failed)

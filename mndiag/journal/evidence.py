@@ -31,6 +31,11 @@ def is_set_up(failure: Failure) -> bool:
     )
 
 
+def spares_gpu(failure: Failure) -> bool:
+    """Whether a rank hung or died while its GPU had no data to move: in MPI, or while queueing work."""
+    return failure.step in ("mpi", "queue")
+
+
 def ends_launch(failure: Failure) -> bool:
     return failure.error in (HANG, CRASH)
 
@@ -56,16 +61,35 @@ class Evidence:
         self.mishaps: dict[str, list[Failure]] = defaultdict(list)
         self.collateral: list[tuple[int, Failure]] = []
         self.stuck_gpus = {gpu for launch in history.launches for gpu in launch.landed.stuck_gpus}
+        # By launch: the rank failure that ended it, where that says nothing about any GPU.
+        self.breakdowns: dict[int, Failure] = {}
         self._doubted: set[int] = set()
         self._crashed: set[str] = set()
         for number, launch in enumerate(history.launches, 1):
             self._weigh(number, launch)
 
+    def _telling_incidents(self, number: int, launch: LaunchHistory) -> list[Incident]:
+        """The incidents that may say something about a GPU. When MPI fails, the ranks' deaths do not."""
+        incidents = [each for each in launch.incidents if not (launch.landed.trouble and each.failure.error == CRASH)]
+        first = next((each.failure for each in incidents if ends_launch(each.failure)), None)
+        if first is not None and spares_gpu(first):
+            self.breakdowns[number] = first
+            incidents = [each for each in incidents if each.failure.error != CRASH]
+        return [each for each in incidents if not spares_gpu(each.failure)]
+
+    def trouble(self, number: int) -> str | None:
+        """What went wrong in a launch for which no GPU is to blame, in words. Launches count from 1."""
+        if (failure := self.breakdowns.get(number)) is None:
+            return self.history.launches[number - 1].landed.trouble
+        if failure.step == "queue":
+            return f"the rank of {failure.gpu} hung while it queued work, before its GPU moved any data"
+        verb = "died" if failure.error == CRASH else "hung"
+        return f"the rank of {failure.gpu} {verb} outside any call to its GPU, most likely in MPI"
+
     def _weigh(self, number: int, launch: LaunchHistory) -> None:
         copies = self.history.copies
         failures = {each.copy: each.failure for each in launch.outcomes if each.failure is not None}
-        # When MPI itself was killed, the ranks' deaths say nothing.
-        incidents = [each for each in launch.incidents if not (launch.landed.trouble and each.failure.error == CRASH)]
+        incidents = self._telling_incidents(number, launch)
         # A rank that was lost just after its copy had been verified was, for all purposes, idle.
         passed = {each.copy for each in launch.outcomes if each.failure is None}
         incidents = [Incident(each.failure) if each.copy in passed else each for each in incidents]

@@ -15,7 +15,8 @@ from mndiag_workloads.testcases import BY_NAME, Copy
 PARTNERS_TO_GIVE_UP = 3
 _MISHAPS_TO_GIVE_UP = 2
 _FRUITLESS_LAUNCHES = 4
-_FAILED_STARTS = 2
+# Those that MPI or the set-up ended.
+_BROKEN_LAUNCHES = 2
 
 
 def _is_costly(attempt: Attempt) -> bool:
@@ -76,8 +77,11 @@ def is_stuck(evidence: Evidence) -> bool:
     """Whether the last few launches have all taught nothing."""
     last_fruitful = evidence.attempts[-1].launch if evidence.attempts else 0
     fruitless = evidence.history.launches[last_fruitful:]
-    never_started = sum(not launch.landed.started and not launch.incidents for launch in fruitless)
-    return len(fruitless) >= _FRUITLESS_LAUNCHES or never_started >= _FAILED_STARTS
+    broken = sum(
+        bool(evidence.trouble(number)) or not (launch.landed.started or launch.incidents)
+        for number, launch in enumerate(fruitless, last_fruitful + 1)
+    )
+    return len(fruitless) >= _FRUITLESS_LAUNCHES or broken >= _BROKEN_LAUNCHES
 
 
 def _rationed(gpu: str, copies: list[Copy], evidence: Evidence) -> list[Copy]:

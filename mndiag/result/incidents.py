@@ -3,29 +3,78 @@
 from collections.abc import Iterator
 
 from mndiag.findings import Finding, counted, finding
-from mndiag.journal.evidence import Evidence, is_set_up
+from mndiag.inventory.records import Inventory
+from mndiag.journal.evidence import Evidence, ends_launch, is_set_up
 from mndiag.request.names import host_of, listed
 from mndiag.result.records import Culprit
-from mndiag_workloads.messages import CRASH, HANG, Failure
+from mndiag_workloads.gpu.seam import NVRTC_TOO_NEW
+from mndiag_workloads.messages import CRASH, Failure
+
+# A GPU that refuses a context with one of these has named a cause outside itself.
+_HOST_ERRORS = ("CUDA_ERROR_OUT_OF_MEMORY", "CUDA_ERROR_NOT_PERMITTED", "CUDA_ERROR_OPERATING_SYSTEM")
+_NVRTC_REMEDY = (
+    "Run `mndiag stage` on these hosts. Or install only the extra that suits the driver: "
+    "for CUDA 12, run `pip uninstall nvidia-cuda-nvrtc` and install cu12."
+)
+_QUEUE_REMEDY = (
+    "This is a problem of mndiag or of the set-up, not of the hardware. Turn off any CUDA profiler, debugger or "
+    "MPS on the host, and run `mndiag selftest` there. If that hangs too, please report it."
+)
+
+
+def _has_working_sibling(evidence: Evidence, gpu: str) -> bool:
+    """Whether another GPU of its host has passed a transfer, or at least opened in the same launch."""
+    history = evidence.history
+    working = {end for attempt in evidence.passes() for end in attempt.copy.ends}
+    if history.request.schedule != "isolated" and history.launches[0].landed.started:
+        working |= {end for copy in history.planned for end in copy.ends if end not in evidence.mishaps}
+    return any(host_of(each) == host_of(gpu) for each in working - {gpu})
+
+
+def _refuses_context(evidence: Evidence, gpu: str) -> bool:
+    """Whether the GPU itself is why it cannot be opened. Its siblings prove the host's driver and set-up."""
+    refusals = all(
+        each.detail == "cuDevicePrimaryCtxRetain" and each.error not in _HOST_ERRORS for each in evidence.mishaps[gpu]
+    )
+    if not refusals:
+        return False
+    # In exclusive compute mode, a GPU also refuses when another job has taken it since the inventory.
+    later = Inventory(evidence.history.request, evidence.history.after).gpus.get(gpu)
+    return not (later and later.report.processes) and _has_working_sibling(evidence, gpu)
 
 
 def _set_up(evidence: Evidence, abandoned: dict[str, str]) -> Iterator[Finding]:
     failures = [each.failure for each in evidence.failures() if each.failure]
-    failures += [mishaps[-1] for gpu, mishaps in evidence.mishaps.items() if gpu in abandoned]
+    failures += [
+        mishaps[-1]
+        for gpu, mishaps in evidence.mishaps.items()
+        if gpu in abandoned and not _refuses_context(evidence, gpu)
+    ]
     by_cause: dict[tuple[str, str, str], dict[str, None]] = {}
     for failure in filter(is_set_up, failures):
         by_cause.setdefault((failure.error, failure.step, failure.detail), {})[failure.gpu] = None
     for (error, step, detail), gpus in by_cause.items():
-        yield finding("cuda-set-up", f"{listed(gpus)}: {error} at {step} ({detail}).", gpus)
+        message = f"{listed(gpus)}: {error} at {step} ({detail})."
+        if detail.startswith("cuMulticast"):
+            yield finding("multicast-failed", f"The fabric could not set up a multicast group for {message}", gpus)
+        else:
+            yield finding("cuda-set-up", message, gpus, _NVRTC_REMEDY if error == NVRTC_TOO_NEW else None)
+    if gpus := dict.fromkeys(each.gpu for each in evidence.breakdowns.values() if each.step == "queue"):
+        message = f"{listed(gpus)}: the CUDA driver hung while mndiag queued work, before any timed copy began."
+        yield finding("cuda-set-up", message, gpus, _QUEUE_REMEDY)
 
 
 def _launches(evidence: Evidence) -> Iterator[Finding]:
     history = evidence.history
-    gave_up = any(each.code == "launch-failed" for each in history.findings)
+    if any(each.code == "launch-failed" for each in history.findings):
+        return
     for number, launch in enumerate(history.launches, 1):
-        if (trouble := launch.landed.trouble) and (launch.landed.started or launch.outcomes):
+        breakdown = evidence.breakdowns.get(number)
+        if not (trouble := evidence.trouble(number)) or (breakdown and breakdown.step == "queue"):
+            continue
+        if launch.landed.started or launch.outcomes:
             yield finding("workload-failed", f"In launch {number}, {trouble}.")
-        elif trouble and not gave_up:
+        else:
             yield finding("launch-retried", f"Launch {number} did not start: {trouble}.")
 
 
@@ -74,13 +123,16 @@ def unusable_gpus(evidence: Evidence, abandoned: dict[str, str]) -> Iterator[Cul
     """GPUs that were given up for what they did on their own, outside any pair."""
     for gpu, reason in abandoned.items():
         mishaps = evidence.mishaps.get(gpu, [])
-        if gpu in evidence.stuck_gpus or (mishaps and not is_set_up(mishaps[-1])):
-            # A rank can hang or die through another GPU of its host, or through no GPU at all.
-            sibling_works = any(
-                host_of(each) == host_of(gpu)
-                for attempt in evidence.passes()
-                for each in attempt.copy.ends
-                if each != gpu
+        if mishaps and _refuses_context(evidence, gpu):
+            host, _, index = gpu.partition("/")
+            message = f"{gpu} refuses a CUDA context with {mishaps[-1].error}, while other GPUs of {host} work."
+            remedy = (
+                f"Reset the GPU: as root on {host}, run `nvidia-smi -i {index} -r`, or reboot the host. "
+                "If it fails again, replace it."
             )
-            certain = sibling_works and len(mishaps) > 1 and all(each.error not in (HANG, CRASH) for each in mishaps)
+            yield Culprit("gpu", (gpu,), True, finding("gpu-unusable", message, [gpu], remedy))
+        elif gpu in evidence.stuck_gpus or (mishaps and not is_set_up(mishaps[-1])):
+            # A rank can hang or die through another GPU of its host, or through no GPU at all.
+            repeats = len(mishaps) > 1 and not any(map(ends_launch, mishaps))
+            certain = repeats and _has_working_sibling(evidence, gpu)
             yield Culprit("gpu", (gpu,), certain, finding("gpu-unusable", f"{gpu} was given up: {reason}.", [gpu]))

@@ -13,6 +13,7 @@ from typing import Literal
 
 import msgspec
 
+from mndiag_workloads import activity
 from mndiag_workloads.messages import (
     CRASH,
     HANG,
@@ -36,6 +37,7 @@ _decode = msgspec.json.Decoder(RankReport).decode
 @dataclass
 class _Rank:
     gpu: str
+    number: int
     pid: int
     line: socket.socket
     gone: asyncio.Event
@@ -82,7 +84,13 @@ class Job:
 
     def _incident(self, rank: _Rank, error: str, detail: str) -> None:
         if rank.pulse is not None and not self.ending:
-            self._tell_head(Incident(Failure(rank.gpu, rank.pulse.step, error, detail, sticky=True), rank.pulse.copy))
+            step, copy = rank.pulse.step, rank.pulse.copy
+            doing = activity.read(str(self._folder), rank.number)
+            if doing == activity.AWAY and step != "open":
+                step, copy = "mpi", None
+            elif doing == activity.QUEUEING and error == HANG:
+                step, copy = "queue", None
+            self._tell_head(Incident(Failure(rank.gpu, step, error, detail, sticky=True), copy))
         rank.pulse = None
 
     async def follow(self, assignment: Assignment, pid: int, line: socket.socket) -> None:
@@ -91,7 +99,7 @@ class Job:
         They are read at each tick, which is far cheaper than waking for each. Only a hang-up is
         heard at once, since the order of deaths says which rank took the others with it.
         """
-        rank, loop = _Rank(assignment.gpu, pid, line, asyncio.Event()), asyncio.get_running_loop()
+        rank, loop = _Rank(assignment.gpu, assignment.rank, pid, line, asyncio.Event()), asyncio.get_running_loop()
         self._ranks.append(rank)
         with line, select.epoll() as hang_up:
             hang_up.register(line, select.EPOLLRDHUP)

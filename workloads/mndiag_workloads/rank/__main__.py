@@ -6,14 +6,14 @@ import sys
 
 from mndiag_workloads import linux
 from mndiag_workloads.gpu.seam import Gpu, GpuError
-from mndiag_workloads.messages import Briefing
 from mndiag_workloads.rank.doorbell import Doorbell
 from mndiag_workloads.rank.uplink import Uplink
 
 _SLACK_PER_RANK_S = 0.0005
 
 
-def _open_gpu(briefing: Briefing) -> Gpu:
+def _open_gpu(uplink: Uplink) -> Gpu:
+    briefing = uplink.briefing
     if briefing.simulation is not None:
         from mndiag_workloads.simulation.gpu import open_simulated
 
@@ -24,8 +24,8 @@ def _open_gpu(briefing: Briefing) -> Gpu:
         from mndiag_workloads.gpu.cuda import CudaGpu
     except ImportError as error:
         raise GpuError("open", "CUDA_UNAVAILABLE", str(error)) from error
-    work = briefing.work
-    return CudaGpu(briefing.assignment.uuid, work.size_bytes, work.handles, Path(briefing.folder), work.timed_copies)
+    work, uuid, folder = briefing.work, briefing.assignment.uuid, Path(briefing.folder)
+    return CudaGpu(uuid, work.size_bytes, work.handles, folder, work.timed_copies, uplink.note_queueing)
 
 
 def main() -> None:
@@ -53,7 +53,7 @@ def main() -> None:
         from mndiag_workloads.rank.peers import Peers
 
     peers = Peers(doorbell, uplink.keep_alive)
-    Executor(uplink, peers).run(lambda: _open_gpu(uplink.briefing))
+    Executor(uplink, peers).run(lambda: _open_gpu(uplink))
     with linux.lazy_timers(slack_s):
         peers.finalize()
 

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Callable, Sequence
 
+from mndiag_workloads.activity import AWAY, ON_GPU
 from mndiag_workloads.gpu.seam import Gpu, GpuError
 from mndiag_workloads.messages import (
     RELEASE_ALLOWANCE_S,
@@ -15,6 +16,7 @@ from mndiag_workloads.messages import (
     Turn,
 )
 from mndiag_workloads.rank.peers import Peers
+from mndiag_workloads.rank.retries import Retries
 from mndiag_workloads.rank.step import StepRun
 from mndiag_workloads.rank.uplink import Uplink
 from mndiag_workloads.wire import Message
@@ -33,6 +35,7 @@ class Executor:
         # None unless the GPU is usable. A rank without one still passes the turn on.
         self._gpu: Gpu | None = None
         self._set_aside = False
+        self._retries = Retries(self._work.patience_s, uplink.keep_alive)
 
     def run(self, open_gpu: Callable[[], Gpu]) -> None:
         self._uplink.announce("open", _OPENING_S)
@@ -67,10 +70,13 @@ class Executor:
 
     def _outside_copy(self, action: Callable[[Gpu], None]) -> None:
         if self._gpu is not None:
+            self._uplink.activity[0] = ON_GPU
             try:
                 action(self._gpu)
             except GpuError as error:
                 self._report(error)
+            finally:
+                self._uplink.activity[0] = AWAY
 
     def _soak(self, soak: Soak) -> None:
         """It ends for all as soon as one has had enough. After a failure, the head decides what is next."""
@@ -93,7 +99,7 @@ class Executor:
     def _take(self, turn: Turn, news: Callable[[StepRun], Sequence[Message]]) -> StepRun:
         # All members are here now. An error that struck while this rank waited is not this step's.
         self._outside_copy(lambda gpu: gpu.check())
-        step = StepRun(turn, None if self._set_aside else self._gpu, self._uplink, self._peers)
+        step = StepRun(turn, None if self._set_aside else self._gpu, self._uplink, self._peers, self._retries)
         step.run()
         self._uplink.announce("idle", self._work.patience_s, first=news(step))
         if step.poisoned:

@@ -7,15 +7,18 @@ both ends, nobody is left waiting, and the step's other copies go on.
 # The lambdas here are called at once, never after their loop has moved on.
 # ruff: noqa: B023
 
+import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
 import msgspec
 
+from mndiag_workloads.activity import AWAY, ON_GPU
 from mndiag_workloads.gpu.seam import Gpu, GpuError, Timing
 from mndiag_workloads.lean import digest
 from mndiag_workloads.messages import Failure, Outcome, Turn
 from mndiag_workloads.rank.peers import Chore, Peers
+from mndiag_workloads.rank.retries import Retries
 from mndiag_workloads.rank.uplink import Uplink
 from mndiag_workloads.testcases import BY_NAME, LATENCY_LOADS, SPARE_BUFFER, Copy, gb_per_s
 
@@ -36,6 +39,8 @@ class _Note(msgspec.Struct, array_like=True, gc=False):
     timing: Timing | None = None
     # The sender still has copies.
     busy: bool = False
+    # The sender could not set up a multicast group yet, and asks all members to try again.
+    retry: bool = False
 
     @property
     def troubled(self) -> bool:
@@ -52,7 +57,9 @@ def _median(values: list[float]) -> float:
 
 
 class StepRun:
-    def __init__(self, turn: Turn, gpu: Gpu | None, uplink: Uplink, peers: Peers) -> None:
+    def __init__(
+        self, turn: Turn, gpu: Gpu | None, uplink: Uplink, peers: Peers, retries: Retries | None = None
+    ) -> None:
         """Without a GPU, the rank only tells the others so."""
         self.poisoned = False
         self.failed: dict[Copy, Failure] = {}
@@ -60,6 +67,7 @@ class StepRun:
         self._gpu = gpu
         self._uplink = uplink
         self._peers = peers
+        self._retries = retries
         self._work = uplink.briefing.work
         self._me = uplink.briefing.assignment.gpu
         self._note = _Note(self._me, out=gpu is None)
@@ -145,6 +153,7 @@ class StepRun:
         if self._announced != copies[0].id:
             self._announced = copies[0].id
             self._uplink.announce("copy", self._work.patience_for(self._turn.load), copies[0].id)
+        self._uplink.activity[0] = ON_GPU
         try:
             return action(self._gpu)
         except GpuError as error:
@@ -152,29 +161,58 @@ class StepRun:
             self._note.failures.update((copy.id, failure) for copy in copies)
             self.poisoned = self._note.out = error.sticky
             return None
+        finally:
+            self._uplink.activity[0] = AWAY
+
+    def _do_for_group(self, copies: Sequence[Copy], action: Callable[[Gpu], Result]) -> Result | None:
+        """As `_do`, but an error that may pass by itself asks for a retry and fails nothing."""
+
+        def patiently(gpu: Gpu) -> Result | None:
+            try:
+                return action(gpu)
+            except GpuError as error:
+                if self._retries is None or not self._retries.allow(error):
+                    raise
+                self._note.retry = True
+                return None
+
+        return self._do(copies, patiently)
 
     def _agreed(self) -> bool:
         self._swap()
-        return not any(note.failures for note in self._notes.values())
+        return not any(note.failures or note.retry for note in self._notes.values())
 
-    def _form_groups(self) -> bool:
+    def _try_groups(self) -> bool:
         """Binding waits for every member, so it begins only when all have said that they joined."""
-        self._swap()
         groups: list[tuple[str | None, list[Copy]]] = [(None, self._executed)] if self._executed else []
         groups += [(copy.source, [copy]) for copy in self._received]
         if self._executed:
-            self._note.group_ticket = (
-                self._do(self._executed, lambda gpu: gpu.create_group(len(self._executed) + 1)) or b""
-            )
+            ticket = self._do_for_group(self._executed, lambda gpu: gpu.create_group(len(self._executed) + 1))
+            self._note.group_ticket = ticket or b""
         if not self._agreed():
             return False
         for source, copies in groups:
-            self._do(copies, lambda gpu: gpu.join_group(source, self._notes[source or self._me].group_ticket))
+            self._do_for_group(copies, lambda gpu: gpu.join_group(source, self._notes[source or self._me].group_ticket))
         if not self._agreed():
             return False
         for source, copies in groups:
-            self._do(copies, lambda gpu: gpu.bind_group(source))
+            self._do_for_group(copies, lambda gpu: gpu.bind_group(source))
         return self._agreed()
+
+    def _form_groups(self) -> bool:
+        """A group that failed cannot be repaired, so each retry leaves all groups and makes new ones."""
+        self._swap()
+        while True:
+            tried_at = time.monotonic()
+            if self._try_groups():
+                return True
+            if self._retries is None or any(note.failures for note in self._notes.values()):
+                return False
+            if self._alive:
+                self._do(self._alive, lambda gpu: gpu.leave_groups())
+            self._retries.pause(tried_at)
+            if not self._agreed():
+                return False
 
     def _prepare(self, sample: int) -> None:
         for buffer, copies in self._sent.items():

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 import msgspec
 
+from mndiag_workloads import activity
 from mndiag_workloads.messages import Briefing, Hello, Pulse, Step
 from mndiag_workloads.wire import Message, encode
 
@@ -21,6 +22,7 @@ class Uplink:
         self.send(Hello(rank))
         with self._socket.makefile("rb") as lines:
             self.briefing = msgspec.json.decode(lines.readline(), type=Briefing)
+        self.activity = activity.publish(self.briefing.folder, rank)
         self._pulse = Pulse(0, "open")
         self._progress = 0
         self._pulse_due_at = 0.0
@@ -43,6 +45,10 @@ class Uplink:
         self._pulse = Pulse(quiet_s + _PULSE_INTERVAL_S, step, copy, self._progress)
         self._pulse_due_at = time.monotonic() + _PULSE_INTERVAL_S
         self._socket.sendall(b"".join(map(encode, (*first, self._pulse))))
+
+    def note_queueing(self, is_queueing: bool) -> None:
+        """Called from inside a call to the GPU."""
+        self.activity[0] = activity.QUEUEING if is_queueing else activity.ON_GPU
 
     def keep_alive(self) -> None:
         """Called between GPU calls and while waiting for others, so that only a stuck rank is silent."""
