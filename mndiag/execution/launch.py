@@ -1,7 +1,6 @@
 """One start of mpirun. It is complete when every rank has said so, whatever mpirun's exit status."""
 
 import math
-import re
 import secrets
 import time
 from pathlib import PurePath
@@ -9,6 +8,7 @@ from pathlib import PurePath
 from msgspec.structs import replace
 
 from mndiag.execution.bridge import Bridge
+from mndiag.execution.launch_output import LaunchOutput
 from mndiag.execution.progress import Progress
 from mndiag.findings import finding
 from mndiag.hosts.networks import choose_networks
@@ -37,6 +37,8 @@ class Site(Record, frozen=True):
     # For simulated hosts that are all this machine: each one's agent.
     local_sockets: dict[str, str] | None = None
     networks: tuple[str, ...] = ()
+    # Each host's interface and ports, as `prove_connectivity` chose them.
+    mpi_settings: dict[str, dict[str, str]] = {}  # noqa: RUF012 - msgspec copies empty defaults
 
 
 class Flight:
@@ -74,7 +76,7 @@ class Flight:
         self._finished: set[str] = set()
         self._stuck_gpus: list[str] = []
         self._counts: dict[str, int] = {}
-        self._complaints = ""
+        self._output = LaunchOutput()
         self._mpirun_status: int | None = None
         self._killed: str | None = None
         self._trouble: str | None = None
@@ -105,7 +107,8 @@ class Flight:
             not request.parameters.all_pairs or request.policy is not None,
         )
         for host, assignments in self._by_host.items():
-            bridge.fleet.send(host, m.Prepare(work, tuple(assignments), remaining_s, watch, rack_folder))
+            settings = self._site.mpi_settings.get(host, {})
+            bridge.fleet.send(host, m.Prepare(work, tuple(assignments), remaining_s, watch, rack_folder, settings))
         silent = bridge.gather(self._by_host, lambda _, report: isinstance(report, m.Prepared), _ANSWER_LIMIT_S, 0)
         for host in [] if bridge.halted else silent:
             bridge.expel(host, "its agent did not accept the launch")
@@ -118,8 +121,9 @@ class Flight:
             return m.StartMpirun((("localhost", len(by_rank)),), sockets=by_rank)
         labelled = {"localhost": self._launcher} | self._hosts_by_label
         slots = tuple((label, len(self._by_host[host])) for label, host in labelled.items())
-        if self._site.networks or not self._bridge.history.request.parameters.detect_interfaces:
-            return m.StartMpirun(slots, self._site.networks, explicit=True)
+        site = self._site
+        if site.networks or site.mpi_settings or not self._bridge.history.request.parameters.detect_interfaces:
+            return m.StartMpirun(slots, site.networks)
         return m.StartMpirun(
             slots, choose_networks([self._inventory.reports[host].addresses for host in self._by_host])
         )
@@ -163,8 +167,9 @@ class Flight:
             trouble = f"mpirun exited with status {self._mpirun_status}{unfinished}"
         if trouble is None or self._bridge.closed:
             return None
-        said = " ".join(re.sub(r"-{10,}", "", self._complaints).split())[:400]
-        return f"{trouble}: {said}" if said and not self._all(self._ready) else trouble
+        # After a kill, whatever Open MPI says is only a consequence.
+        complaint = None if self._killed and self._all(self._ready) else self._output.complaint()
+        return f"{trouble}: {complaint}" if complaint else trouble
 
     def _adopt(self, report: m.Report) -> m.Report:
         """A soak's copy is planned when it fails. A soak ends with the step that did."""
@@ -243,7 +248,7 @@ class Flight:
                 self._exited(host, report)
             case m.Output():
                 bridge.log(report.stream, report.text)
-                self._complaints = (self._complaints + report.text)[:2000]
+                self._output.add(host, report.text)
             case m.Intruder() if not bridge.halted:
                 message = f"{host}: another process began to use a GPU during the run: {listed(report.processes)}."
                 bridge.note(finding("foreign-process", message, [host]))
@@ -265,7 +270,7 @@ class Flight:
 
     def _exited(self, host: str, report: m.Exited) -> None:
         name = "mpirun" if report.label is None else "the MPI daemon"
-        # A daemon runs under a shell, which reports a signal as 128 plus its number.
+        # A daemon may be a site's shell script, which reports a signal as 128 plus its number.
         signal = -report.status if report.status < 0 or report.label is None else report.status - 128
         if 0 < signal < 32:
             self._killed = self._killed or f"{name} on {host} was killed by signal {signal}"

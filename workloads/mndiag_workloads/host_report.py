@@ -114,6 +114,15 @@ class Mpi(Record, frozen=True):
     version: str | None = None
     mpirun: str | None = None
     error: str | None = None
+    # The site's choice of interfaces and ports, by Open MPI's names.
+    settings: dict[str, str] = {}  # noqa: RUF012 - msgspec copies empty defaults
+
+
+class Interface(Record, frozen=True):
+    """A network interface. Open MPI uses the first of its IPv4 addresses, each of which has a prefix length."""
+
+    name: str
+    addresses: tuple[str, ...]
 
 
 class HostReport(Message, frozen=True):
@@ -125,3 +134,7 @@ class HostReport(Message, frozen=True):
     cuda_mask: str | None = None
     # Set when the probe itself hung or died.
     error: str | None = None
+    # The one that SSH came in on is first.
+    interfaces: tuple[Interface, ...] = ()
+    # The client's address and the host's, if the agent was started through SSH.
+    ssh_ends: tuple[str, str] | None = None

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 import msgspec
 
 from mndiag_workloads.host_report import HostReport, Process, Vitals
+from mndiag_workloads.tcp_messages import Dial, Dialled, Listen, Listening, StopListening
 from mndiag_workloads.testcases import TIMED_COPIES, Copy
 from mndiag_workloads.wire import Message, Record
 
@@ -146,6 +147,8 @@ class Prepare(Message, frozen=True):
     watch_processes: bool
     # A folder in common, where one machine plays several hosts.
     rack_folder: str | None = None
+    # This host's interface and ports for MPI, by Open MPI's names.
+    mpi_settings: dict[str, str] = {}  # noqa: RUF012 - msgspec copies empty defaults
 
 
 class StartMpirun(Message, frozen=True):
@@ -154,7 +157,7 @@ class StartMpirun(Message, frozen=True):
     networks: tuple[str, ...] = ()
     # Each rank's agent, where one machine plays several hosts.
     sockets: tuple[str, ...] = ()
-    # The user named the networks, which then outrank the host's own settings.
+    # Not read: the head weighs the user's networks against the hosts' own settings.
     explicit: bool = False
 
 
@@ -289,9 +292,12 @@ class Farewell(Message, frozen=True):
     survivors: tuple[Process, ...] = ()
 
 
-Order = Begin | Heartbeat | Survey | Prepare | StartMpirun | StartDaemon | Exited | EndLaunch
+Order = (
+    Begin | Heartbeat | Survey | Listen | Dial | StopListening
+    | Prepare | StartMpirun | StartDaemon | Exited | EndLaunch
+)  # fmt: skip
 RankReport = Pulse | Ready | Outcome | Soaked | Incident | Finished
 Report = (
-    Heartbeat | Welcome | HostReport | Prepared | StartDaemon | Output | Exited | Intruder
+    Heartbeat | Welcome | HostReport | Listening | Dialled | Prepared | StartDaemon | Output | Exited | Intruder
     | Ready | Outcome | Soaked | Vitals | Incident | Finished | LaunchEnded | Farewell
 )  # fmt: skip

@@ -8,6 +8,7 @@ from collections.abc import Collection
 import psutil
 
 from mndiag_workloads.host_report import Process
+from mndiag_workloads.wire import as_text
 
 # A rank that holds GPU memory can take a second or two to be torn down by the driver.
 KILL_PATIENCE_S = 4.0
@@ -16,7 +17,8 @@ KILL_PATIENCE_S = 4.0
 def describe(pid: int) -> Process:
     try:
         process = psutil.Process(pid)
-        return Process(pid, process.username(), (" ".join(process.cmdline()) or process.name())[:200])
+        command = " ".join(process.cmdline()) or process.name()
+        return Process(pid, as_text(process.username()), as_text(command)[:200])
     except (psutil.Error, ValueError):
         return Process(pid)
 

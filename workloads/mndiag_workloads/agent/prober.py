@@ -1,6 +1,7 @@
 """The agent's side of the probe process."""
 
 import asyncio
+import os
 
 import msgspec
 
@@ -37,6 +38,11 @@ class Prober:
     async def report(self) -> HostReport:
         answer = await self._ask(server.REPORT)
         return HostReport(error=self._error) if answer is None else msgspec.json.decode(answer, type=HostReport)
+
+    async def mpirun(self) -> str:
+        """mpirun's exact path, or "" if there is none. The report has it only as text."""
+        answer = await self._ask(server.MPIRUN)
+        return "" if answer is None else os.fsdecode(msgspec.json.decode(answer, type=bytes))
 
     async def vitals(self) -> Vitals:
         answer = await self._ask(server.VITALS)

@@ -4,6 +4,7 @@ Run as `python -IS relay.py SOCKET LABEL WORD...`, so it has the standard librar
 """
 
 import json
+import os
 import socket
 import sys
 
@@ -13,7 +14,8 @@ def main() -> int:
     with socket.socket(socket.AF_UNIX) as connection:
         connection.connect(path)
         # Joined unquoted, for a shell, as ssh would.
-        request = {"type": "StartDaemon", "label": label, "command": " ".join(words)}
+        command = os.fsencode(" ".join(words)).decode(errors="backslashreplace")
+        request = {"type": "StartDaemon", "label": label, "command": command}
         connection.sendall(json.dumps(request).encode() + b"\n")
         answer = connection.makefile("rb").readline()
     return int(json.loads(answer)["status"]) & 0xFF if answer else 255

@@ -10,6 +10,7 @@ import socket
 
 from mndiag_workloads import linux
 from mndiag_workloads.messages import Begin
+from mndiag_workloads.wire import as_text
 
 _PATIENCE_S = 1.0
 
@@ -37,7 +38,7 @@ def holder(begin: Begin) -> str | None:
         pid, uid = linux.peer_pid_and_uid(connection)
         user, claim = str(uid), ""
         with contextlib.suppress(KeyError):
-            user = pwd.getpwuid(uid).pw_name
+            user = as_text(pwd.getpwuid(uid).pw_name)
         with contextlib.suppress(OSError):
             claim = connection.recv(300).decode(errors="replace")
     return f"pid {pid} of user {user}" + (f" ({claim})" if claim else "")

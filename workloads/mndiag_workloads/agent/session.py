@@ -12,9 +12,10 @@ from typing import cast
 
 import msgspec
 
-from mndiag_workloads import linux
+from mndiag_workloads import linux, tcp_check
 from mndiag_workloads.agent import openmpi
 from mndiag_workloads.agent.job import Job
+from mndiag_workloads.agent.listeners import Listeners
 from mndiag_workloads.agent.prober import Prober, foreign_pids
 from mndiag_workloads.agent.reservation import Reserved, holder, reserve
 from mndiag_workloads.agent.tasks import Tasks
@@ -40,7 +41,8 @@ from mndiag_workloads.messages import (
 )
 from mndiag_workloads.processes import describe, kill_descendants
 from mndiag_workloads.simulation.scenario import Scenario
-from mndiag_workloads.wire import MAX_ORDER_BYTES, MAX_REPORT_BYTES, Message, encode
+from mndiag_workloads.tcp_messages import Dial, Dialled, Listen, StopListening
+from mndiag_workloads.wire import MAX_ORDER_BYTES, MAX_REPORT_BYTES, Message, as_text, encode
 
 _TICK_S = 0.15
 _PROCESS_POLL_S = 0.5
@@ -71,6 +73,7 @@ class Session:
         self._former_ranks: set[int] = set()
         self._heard_at = time.monotonic()
         self._tasks = Tasks()
+        self._listeners = Listeners()
 
     async def run(self, from_head: int, to_head: int, probe: socket.socket) -> None:
         """Until the head closes the session or falls silent."""
@@ -112,18 +115,23 @@ class Session:
                 await self._welcome(order)
             case Survey():
                 self._tasks.start(self._survey())
+            case Listen():
+                self._tell(await self._listeners.open(order))
+            case Dial():
+                self._tasks.start(self._dial(order))
+            case StopListening():
+                self._listeners.close()
             case Prepare() if self._reservation is not None:
+                openmpi.write_rank_script(self._folder, order.mpi_settings)
                 self._job = Job(order, self._folder, self._tell)
                 self._tell(Prepared())
             case StartMpirun() if job is not None:
                 relay = openmpi.write_relay(self._folder, self._socket)
                 environment = openmpi.environment(self._folder, order.sockets or (self._socket,))
-                job.start(openmpi.mpirun_command(self._mpirun, order, relay), environment, None)
+                job.start(openmpi.mpirun_command(self._mpirun, order, relay, job.order.mpi_settings), environment, None)
             case StartDaemon() if job is not None:
-                # The command names the first host's installation, which may not be this host's.
-                command = order.command.replace(f"{order.prefix}/", f"{openmpi.prefix(self._mpirun)}/")
-                command = command.replace(f"={order.prefix};", f"={openmpi.prefix(self._mpirun)};")
-                job.start(["/bin/sh", "-c", command], openmpi.environment(self._folder, (self._socket,)), order.label)
+                command = openmpi.daemon_command(self._mpirun, order, job.order.mpi_settings)
+                job.start(command, openmpi.environment(self._folder, (self._socket,)), order.label)
             case Exited(label=str(label)) if label in self._relays:
                 self._relays.pop(label).write(encode(order))
             case EndLaunch():
@@ -148,8 +156,11 @@ class Session:
 
     async def _survey(self) -> None:
         report = await self._prober.report()
-        self._mpirun = report.mpi.mpirun or self._mpirun
+        self._mpirun = self._mpirun or await self._prober.mpirun()
         self._tell(report)
+
+    async def _dial(self, order: Dial) -> None:
+        self._tell(Dialled(await tcp_check.dial(order.targets, order.limit_s)))
 
     async def _end_job(self) -> LaunchEnded:
         job = self._job
@@ -175,7 +186,7 @@ class Session:
                 return
             if isinstance(request, StartDaemon):
                 self._relays[request.label] = writer
-                self._tell(StartDaemon(request.label, request.command, openmpi.prefix(self._mpirun)))
+                self._tell(StartDaemon(request.label, request.command, as_text(openmpi.prefix(self._mpirun))))
                 await reader.read(1)
                 return
             for assignment in job.order.assignments:

@@ -13,9 +13,9 @@ import msgspec
 from mndiag_workloads.host_report import Driver, HostReport, Vitals
 from mndiag_workloads.messages import Begin
 from mndiag_workloads.probe import software
-from mndiag_workloads.wire import encode
+from mndiag_workloads.wire import as_text, encode
 
-REPORT, VITALS = b"report\n", b"vitals\n"
+REPORT, VITALS, MPIRUN = b"report\n", b"vitals\n", b"mpirun\n"
 # Any other request is a list of UUIDs in JSON, or this, and asks for the processes on those GPUs.
 PIDS = b"null\n"
 
@@ -56,15 +56,25 @@ def serve(connection: socket.socket, folder: Path) -> None:
         None if begin.simulation and "SLURM_STEP_ID" not in os.environ else os.environ.get("CUDA_VISIBLE_DEVICES")
     )
     read = _readers(begin, folder)
-    mpi = software.read_mpi(begin.mpirun)
+    mpi, mpirun = software.inspect_mpi(begin.mpirun, folder)
     for request in requests:
         if request == REPORT:
             try:
-                report = HostReport(read.driver(), mpi, software.addresses(), cuda_mask)
+                report = HostReport(
+                    read.driver(),
+                    mpi,
+                    software.addresses(),
+                    cuda_mask and as_text(cuda_mask),
+                    interfaces=software.interfaces(),
+                    ssh_ends=software.ssh_ends(),
+                )
             except Exception as error:
                 # A bug, which the head could otherwise only report as a death.
-                report = HostReport(error=f"the probe failed: {' '.join(traceback.format_exception(error)[-2:])}")
+                cause = as_text(" ".join(traceback.format_exception(error)[-2:]))
+                report = HostReport(error=f"the probe failed: {cause}")
             connection.sendall(encode(report))
+        elif request == MPIRUN:
+            connection.sendall(msgspec.json.encode(os.fsencode(mpirun)) + b"\n")
         elif request == VITALS:
             connection.sendall(encode(read.vitals()))
         else:
