@@ -1,4 +1,5 @@
 import contextlib
+import shlex
 
 import pytest
 from hypothesis import given
@@ -7,6 +8,7 @@ from hypothesis import strategies as st
 from mndiag.findings import Refusal
 from mndiag.request.hostlist import parse_host_list, read_host_file
 from mndiag.request.names import fold
+from tests.command import write_scenario
 
 
 def names(hosts):
@@ -58,6 +60,7 @@ def test_accepted_lists_keep_their_order(text, expected):
         ("n[01-3]", "range cannot be read"),
         ("n[1-577]", "576"),
         ("n[1-999999999]", "576"),
+        (f"n[1-{'9' * 30}]", "576"),
         ("n[1-500];m[1-77]", "576"),
         ("x" * 250, "249"),
         (":22", "not a host name"),
@@ -137,6 +140,38 @@ host_names = st.from_regex(r"[a-z][a-z0-9-]{0,4}[0-9]{0,3}(\.lan)?", fullmatch=T
 def test_no_host_is_dropped_or_misread(hosts, separator):
     assert names(parse_host_list(separator.join(hosts))) == hosts
     assert sorted(names(parse_host_list(fold(hosts)))) == sorted(hosts)
+
+
+numbers = st.sampled_from(["0", "1", "2", "00", "01", "9", "09", "10", "010", "099", "100"]) | st.builds(
+    str.__add__, st.sampled_from(["165492500123", "0" * 12, "9" * 17, "9" * 18, "1" * 110]), st.sampled_from("0129")
+)
+
+
+@st.composite
+def similar_names(draw):
+    """Names that differ only in their numbers, which is when `fold` makes ranges."""
+    texts = [draw(st.sampled_from(["sn", "N", "_", "a.b", "7-", "10.0.0."]))]
+    texts += draw(st.lists(st.sampled_from(["-", ".", "_", "n", "-r"]), max_size=1))
+    ending = draw(st.sampled_from(["", "-ib", ".lan"]))
+    rows = draw(st.lists(st.tuples(*[numbers] * len(texts)), min_size=1, max_size=8))
+    return {"".join(map(str.__add__, texts, row)) + ending for row in rows}
+
+
+@given(st.lists(similar_names(), min_size=1, max_size=2), st.sets(st.sampled_from(["fd00::1", "fe80::2%eth0"])))
+def test_whatever_fold_prints_is_read_back(families, addresses):
+    hosts = addresses.union(*families)
+    assert sorted(names(parse_host_list(fold(hosts)))) == sorted(hosts)
+
+
+@pytest.mark.parametrize("work", [("--gpuPairs", "all"), ("--run", "bandwidth")])
+@pytest.mark.sampled(2)
+def test_the_reproduce_command_runs_for_hosts_named_by_serial_number(mndiag, tmp_path, work):
+    hosts = "sn1654925001230,sn1654925001231"
+    scenario = write_scenario(tmp_path, {"kind": "corrupt", "at": "sn1654925001231/0"}, hosts=hosts, gpus_per_host=2)
+    (culprit,) = mndiag("--simulate", scenario, "--hostList", hosts, *work, "-j").result["culprits"]
+    assert "sn[1654925001230-1654925001231]" in culprit["reproduce"]
+    again = mndiag(*shlex.split(culprit["reproduce"])[1:], "-j")
+    assert (again.status, again.result["culprits"][0]["where"]) == (1, ["sn1654925001231/0"])
 
 
 @given(st.text("ab01-[],;:=@*. /\n$'", max_size=14))

@@ -19,6 +19,8 @@ _MAX_GPU_IDS = 32
 _NAME = re.compile(r"(?![0-9]+\Z)[A-Za-z0-9_][A-Za-z0-9._-]*")
 _USER = re.compile(r"[A-Za-z0-9_][A-Za-z0-9._@-]*")
 _SPAN = re.compile(r"([0-9]{1,10})(?:-([0-9]{1,10}))?")
+# Hosts may be named for their serial numbers.
+_HOST_SPAN = re.compile(r"([0-9]{1,99})(?:-([0-9]{1,99}))?")
 _SLOTS = re.compile(r"(?<=[^\s;,])[\s;,]+(?:max[_-])?slots\s*=\s*[0-9]+(?![^\s;,])", re.IGNORECASE)
 _QUOTES = str.maketrans(dict.fromkeys(f"\"'{CURLY_QUOTES}", " "))
 _FAILED_FORMULA = re.compile(r"#(N/A|(REF|VALUE|NUM|NULL|SPILL|DIV/0)!|NAME\?)")
@@ -43,8 +45,8 @@ class _BadEntry(Exception):
     pass
 
 
-def _span(text: str, what: str) -> range:
-    match = _SPAN.fullmatch(text)
+def _span(text: str, what: str, form: re.Pattern[str] = _SPAN) -> range:
+    match = form.fullmatch(text)
     span = range(int(match[1]), int(match[2] or match[1]) + 1) if match else range(0)
     if not span:
         raise _BadEntry(f"{quoted(text)} in its {what} is not a number or an ascending range such as 1-4")
@@ -57,7 +59,9 @@ def _expand(pattern: str) -> list[str]:
     groups = [[item.strip() for item in group.split(",")] for group in pieces[1::2]]
     if not groups:
         return [pattern]
-    count = math.prod(sum(len(_span(item, "range")) for item in group) for group in groups)
+    spans = [[_span(item, "range", _HOST_SPAN) for item in group] for group in groups]
+    # len() of a range overflows beyond 2**63.
+    count = math.prod(sum(span.stop - span.start for span in group) for group in spans)
     if count > MAX_HOSTS:
         raise _BadEntry(f"it names more than the limit of {MAX_HOSTS} hosts")
 

@@ -1,6 +1,10 @@
 """Writing hosts, GPUs and versions for people."""
 
+import re
 from collections.abc import Iterable
+
+# Addresses read better whole. IPv6 literals are beyond NodeSet, and Slurm's ranges hold only 64-bit numbers.
+_WRITTEN_WHOLE = re.compile(r"\A[0-9.]+\Z|:|[0-9]{19}")
 
 
 def host_of(place: str) -> str:
@@ -13,10 +17,9 @@ def fold(hosts: Iterable[str]) -> str:
     from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet
 
     names = set(hosts)
-    # Addresses read better whole, and IPv6 literals are beyond NodeSet.
-    addresses = sorted(name for name in names if ":" in name or name.replace(".", "").isdigit())
-    folded = str(NodeSet.fromlist(names.difference(addresses), resolver=RESOLVER_NOGROUP))
-    return ",".join(filter(None, [folded, *addresses]))
+    whole = sorted(filter(_WRITTEN_WHOLE.search, names))
+    folded = str(NodeSet.fromlist(names.difference(whole), resolver=RESOLVER_NOGROUP))
+    return ",".join(filter(None, [folded, *whole]))
 
 
 def listed(items: Iterable[object], most: int = 6) -> str:
