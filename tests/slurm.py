@@ -18,11 +18,11 @@ def why_no_slurm():
 
 
 class Slurm:
-    def __init__(self, rig, folder):
+    def __init__(self, rig, folder, **settings):
         self.rig, self.folder, self.nodes = rig, folder, rig.hosts[:2]
         self.environment = {"SLURM_CONF": str(folder / "slurm.conf")}
         self._daemons = []
-        self._write_files()
+        self._write_files(settings)
         for namespace in (rig.hub, *self.nodes):
             namespace.run(f"mount --bind {folder}/hosts /etc/hosts")
         files = [f"--{name}-file={folder}/munge.{name}" for name in ("key", "pid", "seed", "log")]
@@ -34,7 +34,7 @@ class Slurm:
             self._start(node, "slurmd", "-D")
         self.await_idle()
 
-    def _write_files(self):
+    def _write_files(self, changed):
         folder, hub = self.folder, self.rig.hub.run("hostname -s").strip()
         names = "".join(f"{node.address} {node.name}\n" for node in self.nodes)
         (folder / "hosts").write_text(f"127.0.0.1 localhost\n10.77.0.1 {hub}\n{names}")
@@ -53,6 +53,8 @@ class Slurm:
             SlurmctldLogFile={folder}/controller.log SlurmdLogFile={folder}/%n.log SelectType=select/cons_tres
             GresTypes=gpu SlurmdParameters=config_overrides SchedulerParameters=batch_sched_delay=0 MailProg=/bin/true
         """.split()
+        settings = [line for line in settings if line.partition("=")[0] not in changed]
+        settings += [f"{name}={value}" for name, value in changed.items()]
         nodes = ["NodeName=node[01-02] CPUs=2 Gres=gpu:4", "PartitionName=all Nodes=ALL Default=YES"]
         (folder / "slurm.conf").write_text("".join(f"{line}\n" for line in settings + nodes))
 

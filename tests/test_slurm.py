@@ -1,6 +1,7 @@
 """Inside a Slurm allocation, and the contract that srun shares with the other ways of reaching a host."""
 
 import json
+import shlex
 import sys
 from pathlib import Path
 
@@ -65,6 +66,27 @@ def test_the_main_job_tests_the_allocated_gpus_and_no_others(slurm, tmp_path):
 def test_however_the_job_asked_for_its_gpus(slurm, tmp_path, shape, gpus):
     run = allocate(slurm, tmp_path, shape, "inventory").finish()
     assert (len(run.result["gpus"]), run.codes("error")) == (gpus, [] if gpus else ["no-gpus"]), run.stdout
+
+
+@pytest.mark.parametrize("emptied", [(), ("env", "-u", "HOME", "-u", "PATH")], ids=["login", "no HOME or PATH"])
+@pytest.mark.parametrize(("words", "planned"), [("--gpuPairs all", 1), ("-r bandwidth -p bandwidth.bufferSize=1", 2)])
+@pytest.mark.sampled(4)
+def test_a_batch_job_that_exports_nothing(slurm, tmp_path, emptied, words, planned):
+    command = f"{shlex.join([*emptied, sys.executable])} -m mndiag {words} -j >result.json"
+    assert slurm.run("sbatch", "--export=NONE", "-N2", "--gres=gpu:1", "--wrap", command, cwd=tmp_path).returncode == 0
+    result = json.loads(wait_for(lambda: "".join(map(Path.read_text, tmp_path.glob("result.json"))), "the result"))
+    assert (result["mndiag"]["exit_status"], result["mndiag"]["pairs"]) == (0, pairs(planned, planned)), result
+
+
+def test_the_jobs_variables_do_not_reach_srun_as_options(slurm, tmp_path):
+    variables = """
+        SLURM_EXPORT_ENV=NONE SRUN_EXPORT_ENV=NONE SLURM_MEM_PER_CPU=1 SLURM_MEM_PER_NODE=999999 SLURM_LABELIO=1
+        SLURM_HINT=nomultithread SLURM_THREADS_PER_CORE=8 SLURM_CONSTRAINT=none SLURM_MEM_BIND=map_mem:7
+        SLURM_TASK_PROLOG=/bin/false SLURM_SRUN_MULTI=1 SLURM_BCAST=/none/x SLURM_CLUSTERS=other SLURM_TEST_EXEC=1
+        SRUN_CPUS_PER_TASK=64 SRUN_OUTPUT=/dev/null SINFO_PARTITION=none
+    """
+    run = allocate(slurm, tmp_path, f"--gres=gpu:1 env {variables}", "inventory").finish()
+    assert (run.status, len(run.result["gpus"])) == (0, 2), run.stdout
 
 
 def test_counts_are_read_whatever_else_the_job_holds():

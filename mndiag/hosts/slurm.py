@@ -1,25 +1,44 @@
 """Reaching a host inside a Slurm allocation: one srun for each, whose step has the job's GPUs and IMEX channel."""
 
+import functools
 import os
 import re
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 from mndiag.findings import Refusal
 from mndiag.hosts.channel import Channel, ProcessChannel
 from mndiag.request.hostlist import parse_host_list
 
-# srun reads these as options. The job's shape must not be forced on a step of one task, nor its streams redirected.
-_NOT_FOR_A_STEP = re.compile(
-    r"SLURM_(GPUS|GPUS_PER_(TASK|SOCKET|NODE)|NTASKS_PER_\w+|CPUS_PER_(TASK|GPU)|TRES_(PER_TASK|BIND)|GPU_BIND|GRES"
-    r"|DISTRIBUTION|HOSTFILE|LABELIO|STD(IN|OUT|ERR)MODE|UNBUFFEREDIO|EXACT|EXCLUSIVE)"
-    r"|SRUN_(INPUT|OUTPUT|ERROR|CPUS_PER_TASK)"
+# Slurm's commands read over a hundred variables as options. A job's shape must not be forced on a step of one task,
+# nor its streams redirected, nor its environment emptied. So all of them are dropped, except those that identify the
+# cluster and the job, and those of the site's plugins and containers.
+_SLURM_VARIABLE = re.compile(r"(SLURMD?|SRUN|SINFO|SCONTROL)_.*")
+_KEPT_VARIABLE = re.compile(
+    r"SLURM_(CONF.*|JWT|SACK_.*|CLUSTER_NAME|WORKING_CLUSTER|NODE_ALIASES|JOBID|JOB_.*|ARRAY_.*|HET_SIZE|SPANK_.*)"
+    r"|(SLURM|SRUN)_CONTAINER.*"
 )
 _JOB_ENDED = re.compile(
-    r"CANCELLED AT|Job step aborted|has been revoked|has expired|Force Terminated|already completing"
+    r"CANCELLED AT|Job step aborted|Force Terminated|already completing"
+    r"|allocation \d+ has been revoked|job \d+ has expired"
 )
 # What srun says that explains nothing.
 IDLE_REMARK = re.compile(r"srun: (error: .*: Exited with exit code|.* cpu binding)")
+_STEP_OPTIONS = (
+    "--overlap", "--whole", "--cpu-bind=none", "--mpi=none", "--export=ALL", "--job-name=mndiag", "--chdir=/",
+)  # fmt: skip
 _ANSWER_LIMIT_S = 60
+_STEP_WAIT_S = 10
+_MOST_GPUS = 32
+_MOST_TRIALS_AT_ONCE = 32
+
+
+def _environment() -> dict[str, str]:
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if _KEPT_VARIABLE.fullmatch(name) or not _SLURM_VARIABLE.fullmatch(name)
+    }
 
 
 def _ask(*command: str) -> str:
@@ -30,13 +49,15 @@ def _ask(*command: str) -> str:
             capture_output=True,
             text=True,
             errors="replace",
+            env=_environment(),
             timeout=_ANSWER_LIMIT_S,
             check=False,
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         raise Refusal("slurm-failed", f"Cannot ask Slurm which GPUs the job has: {error}.") from error
     if done.returncode != 0:
-        raise Refusal("slurm-failed", f"Cannot ask Slurm which GPUs the job has: {done.stderr.strip()[-300:]}.")
+        said = "; ".join(done.stderr.strip().splitlines())[-300:] or f"{command[0]} ended with status {done.returncode}"
+        raise Refusal("slurm-failed", f"Cannot ask Slurm which GPUs the job has: {said}.")
     return done.stdout
 
 
@@ -49,17 +70,73 @@ def gpus_of_job(job: str, nodes: str) -> dict[str, int]:
     return counts
 
 
+@functools.cache
+def _settings() -> dict[str, str]:
+    """The cluster's slurm.conf, which every user may read."""
+    return dict(re.findall(r"^(\w+) += (.*)", _ask("scontrol", "show", "config"), re.M))
+
+
+def _gives_whole_nodes() -> bool:
+    return _settings().get("SelectType") == "select/linear"
+
+
+def _count_by_trial(host: str) -> int:
+    """The most GPUs with which Slurm starts a step on this host."""
+    for count in range(_MOST_GPUS):
+        try:
+            _ask(*_srun(host, count + 1), f"--immediate={_STEP_WAIT_S}", "/bin/true")
+        except Refusal as refusal:
+            if "Unable to create step" in str(refusal):
+                return count
+            advice = "This cluster's PrivateData setting hides the nodes, so mndiag counts the GPUs with srun."
+            raise Refusal("slurm-failed", f"{refusal} {advice}") from refusal
+    return _MOST_GPUS
+
+
+def _gpus_on_hidden_nodes(job_id: str, node_list: str) -> dict[str, int]:
+    """For clusters whose PrivateData setting keeps sinfo from users."""
+    if "gpu" not in _settings().get("GresTypes", "").split(","):
+        return {}
+    hosts = [host.name for host in parse_host_list(node_list, "SLURM_JOB_NODELIST")]
+    try:
+        job = _ask("scontrol", "--details", "show", "job", job_id)
+    except Refusal:
+        # In Slurm 22.05, that command crashes when it may not read the nodes.
+        with ThreadPoolExecutor(_MOST_TRIALS_AT_ONCE) as pool:
+            return dict(zip(hosts, pool.map(_count_by_trial, hosts), strict=True))
+    # Assume that Slurm manages GPUs on every host, so that none is tested unless the job holds it.
+    return dict.fromkeys(hosts, 0) | gpus_of_job(job, "")
+
+
 def allocated_gpus() -> dict[str, int]:
-    """A step inherits the job's way of asking for GPUs, which may give it a task's share, none, or too many."""
-    job = _ask("scontrol", "--details", "show", "job", os.environ["SLURM_JOB_ID"])
-    return gpus_of_job(job, _ask("sinfo", "--all", "-hN", f"--nodes={os.environ['SLURM_JOB_NODELIST']}", "-o", "%N %G"))
+    """How many GPUs the job holds on each host where Slurm knows.
+
+    A step inherits the job's way of asking for GPUs, which may give it a task's share, none, or too many.
+    """
+    job_id, node_list = os.environ["SLURM_JOB_ID"], os.environ["SLURM_JOB_NODELIST"]
+    if {"nodes", "partitions"}.isdisjoint(_settings().get("PrivateData", "").split(",")):
+        job = _ask("scontrol", "--details", "show", "job", job_id)
+        counts = gpus_of_job(job, _ask("sinfo", "--all", "-hN", f"--nodes={node_list}", "-o", "%N %G"))
+    else:
+        counts = _gpus_on_hidden_nodes(job_id, node_list)
+    # select/linear may record no GPU for a job, although the whole node is the job's.
+    return {host: count for host, count in counts.items() if count or not _gives_whole_nodes()}
+
+
+def _gpu_options(gpus: int) -> list[str]:
+    if not gpus:
+        # Where select/linear has recorded no GPU, a step that inherits the job's --gres is refused.
+        return ["--gres=none"] if _gives_whole_nodes() else []
+    # Only select/cons_tres knows --gpus, and there only --gpus overrides every way in which a job can ask.
+    return [f"--gpus={gpus}" if _settings().get("SelectType") == "select/cons_tres" else f"--gres=gpu:{gpus}"]
+
+
+def _srun(host: str, gpus: int) -> list[str]:
+    return ["srun", "--nodes=1", "--ntasks=1", f"--nodelist={host}", *_STEP_OPTIONS, *_gpu_options(gpus)]
 
 
 def open_srun(host: str, script: str, gpus: int = 0) -> Channel:
-    options = ["--nodes=1", "--ntasks=1", f"--nodelist={host}", "--overlap", "--whole", "--cpu-bind=none", "--mpi=none"]
-    options += [f"--gpus={gpus}"] * bool(gpus)
-    environment = {name: value for name, value in os.environ.items() if not _NOT_FOR_A_STEP.fullmatch(name)}
-    return ProcessChannel(["srun", *options, "--job-name=mndiag", "--chdir=/", "/bin/sh", "-c", script], environment)
+    return ProcessChannel([*_srun(host, gpus), "/bin/sh", "-c", script], _environment())
 
 
 def why_the_job_ended(complaints: str) -> str | None:
