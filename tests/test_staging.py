@@ -41,7 +41,8 @@ def site(tmp_path, libraries):
                 "for file in /usr/lib/*/libmpi.so.40.*; do [ ! -f $file ] || mount --bind /dev/null $file; done"
             )
         rig.configure({}, gpus=2)
-        yield rig, lambda *words: rig.start(tmp_path, *words, "-j", head=head).finish()
+        state = {"XDG_STATE_HOME": str(tmp_path / "state")}
+        yield rig, lambda *words: rig.start(tmp_path, *words, "-j", head=head, environment=state).finish()
     finally:
         head.holder.communicate()
         rig.close()
@@ -96,4 +97,4 @@ def test_a_host_that_cannot_be_staged_says_why(rig, tmp_path):
     run = rig.start(tmp_path, "stage", *HOSTS, "-j", "--remote-python", sys.executable).finish()
     assert (run.status, run.codes()) == (250, ["no-gpus", "old-driver"])
     run = rig.start(tmp_path, "stage", *HOSTS, "-j", "--remote-python", "/bin/false").finish()
-    assert "no Python 3.11 or later" in run.finding("staging-failed")["message"]
+    assert "no Python 3.10 or later works there" in run.finding("staging-failed")["message"]

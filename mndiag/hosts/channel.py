@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from typing import Protocol
 
 CHUNK_BYTES = 1 << 16
-_COMPLAINT_BYTES = 4096
+_TAIL_BYTES = 1 << 15
 
 
 class Unreachable(Exception):
@@ -31,22 +31,35 @@ class Channel(Protocol):
         """Let go of the host, unblocking `receive` and `send`. Safe from any thread."""
 
 
+class Tail:
+    """The end of a stream of any length."""
+
+    def __init__(self) -> None:
+        self._data = b""
+
+    def add(self, chunk: bytes) -> None:
+        self._data = (self._data + chunk)[-_TAIL_BYTES:]
+
+    def text(self) -> str:
+        return self._data.decode(errors="backslashreplace").strip()
+
+
 class Complaints:
     """Drains a stream, so that its writer never blocks, and keeps the end of it."""
 
     def __init__(self, read: Callable[[], bytes]) -> None:
-        self._tail = b""
+        self._tail = Tail()
         self._thread = threading.Thread(target=self._drain, args=(read,), daemon=True)
         self._thread.start()
 
     def _drain(self, read: Callable[[], bytes]) -> None:
         with contextlib.suppress(OSError, ValueError):
             while chunk := read():
-                self._tail = (self._tail + chunk)[-_COMPLAINT_BYTES:]
+                self._tail.add(chunk)
 
     def text(self) -> str:
         self._thread.join(0.5)
-        return self._tail.decode(errors="replace").strip()
+        return self._tail.text()
 
 
 class ProcessChannel:

@@ -11,11 +11,11 @@ from pathlib import Path
 
 import mndiag_workloads
 from mndiag.hosts.channel import Channel, ProcessChannel
+from mndiag.hosts.shell import agent_script, local_agent_script
 from mndiag.hosts.slurm import open_srun
 from mndiag.hosts.ssh_config import SshConfig, names_this_machine
 from mndiag_workloads.wire import Record
 
-_AGENT = "-P -m mndiag_workloads.agent"
 # sshd's default MaxStartups begins to drop logins when ten are under way.
 _bastion = threading.Semaphore(6)
 
@@ -58,9 +58,8 @@ def start_shell(host: str, user: str | None, reach: Reach, script: str, until_lo
 
 def start_agent(host: str, user: str | None, reach: Reach, until_logged_in: ExitStack) -> Channel:
     """With the named Python; else the staged one; else the head's own, which is often on a shared disk."""
-    if reach.python or reach.all_local:
-        choice = f"p={shlex.quote(reach.python or sys.executable)}"
+    if reach.all_local and not reach.python:
+        script = local_agent_script(sys.executable)
     else:
-        staged = f'"${{XDG_CACHE_HOME:-$HOME/.cache}}/mndiag/{release()}/host-$(uname -n)/bin/python"'
-        choice = f'for p in {staged} {shlex.quote(sys.executable)} python3; do [ -x "$p" ] && break; done'
-    return start_shell(host, user, reach, f'{choice}; exec "$p" {_AGENT}', until_logged_in)
+        script = agent_script(reach.python, release(), sys.executable)
+    return start_shell(host, user, reach, script, until_logged_in)

@@ -2,7 +2,6 @@
 
 import contextlib
 import queue
-import shlex
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -11,30 +10,26 @@ import msgspec
 
 from mndiag import __version__
 from mndiag.findings import Finding, finding
-from mndiag.hosts.channel import Channel, Unreachable
+from mndiag.hosts.causes import Closed, why_nothing_started, why_the_agent_ended
+from mndiag.hosts.channel import Channel, Tail, Unreachable
 from mndiag.hosts.reach import Reach
-from mndiag.hosts.slurm import IDLE_REMARK, why_the_job_ended
 from mndiag.hosts.ssh_config import SshConfig
 from mndiag.inventory.grouping import grouped
+from mndiag.request.commands import stage_command
 from mndiag.request.names import fold
 from mndiag_workloads.messages import HEARTBEAT_S, Heartbeat, Order, Report
-from mndiag_workloads.wire import GREETING, MAX_REPORT_BYTES, Record, encode
+from mndiag_workloads.wire import GREETING, MAX_REPORT_BYTES, encode
+
+__all__ = ["Broken", "Closed", "Session", "lines_of", "session_findings", "why_nothing_started"]
 
 _MAX_NOISE_BYTES = 1 << 20
 _MAX_UNREAD_REPORTS = 2000
 _decode = msgspec.json.Decoder(Report).decode
 
 
-class Closed(Record, frozen=True):
-    """The session is over. `code` is that of the finding, if this was not meant to happen."""
-
-    code: str
-    reason: str
-
-
 class Broken(Exception):
-    def __init__(self, code: str, reason: str) -> None:
-        self.closed = Closed(code, reason)
+    def __init__(self, code: str, reason: str, remedy: str | None = None) -> None:
+        self.closed = Closed(code, reason, remedy)
 
 
 def lines_of(channel: Channel) -> Iterator[bytes]:
@@ -46,37 +41,14 @@ def lines_of(channel: Channel) -> Iterator[bytes]:
         yield from lines
 
 
-def _last_words(complaints: str) -> str:
-    lines = [line for line in complaints.splitlines() if not IDLE_REMARK.match(line)]
-    return lines[-1][-300:] if lines else ""
-
-
-def why_nothing_started(status: int | None, complaints: str, code_if_not_ssh: str) -> Closed:
-    last = _last_words(complaints).rstrip(".") or f"the session ended with status {status}"
-    if "IDENTIFICATION HAS CHANGED" in complaints:
-        return Closed("host-key-changed", "its host key is not the one on record")
-    if "Host key verification failed" in complaints:
-        return Closed(
-            "host-key-unknown", "its host key is " + ("revoked" if "REVOKED" in complaints else "not on record")
-        )
-    if ended := why_the_job_ended(complaints):
-        return Closed("interrupted", ended)
-    if status in (None, 255) or last.startswith("srun:"):
-        return Closed("ssh-failed", last)
-    return Closed(code_if_not_ssh, last)
-
-
 def session_findings(closed: Mapping[str, Closed], users: Mapping[str, str | None], reach: Reach) -> Iterator[Finding]:
     for ending, hosts in grouped(sorted(closed), closed.__getitem__).items():
-        remedy, reason = None, ending.reason
+        remedy, reason = ending.remedy, ending.reason
         if ending.code == "ssh-failed" and reach.slurm is not None:
             remedy = "Make `srun -N1 -n1 -w HOST --overlap true` work in this allocation, or name the hosts to use SSH."
         elif ending.code == "workloads-missing":
-            named = ",".join(f"{users[host]}@{host}" if users.get(host) else host for host in hosts)
-            config = ["--ssh-config", reach.ssh_config] if reach.ssh_config else []
-            command = shlex.join(["mndiag", "stage", "--hostList", named if "@" in named else fold(hosts), *config])
-            command = command if reach.slurm is None else "mndiag stage"
-            remedy = f"Name their Python with --remote-python, or install the workloads there: {command}"
+            command = stage_command(hosts, users, reach.ssh_config, reach.slurm is not None)
+            remedy = remedy or f"Name their Python with --remote-python, or install the workloads there: {command}"
             reason = f"mndiag's workloads did not start: {reason}"
         elif ending.code == "host-key-changed":
             configs = (SshConfig(host, users.get(host), reach.ssh_config) for host in hosts)
@@ -125,16 +97,17 @@ class Session:
             self._channel.close()
 
     def _greet(self, channel: Channel, lines: Iterator[bytes]) -> None:
-        noise_bytes = 0
+        noise_bytes, noise = 0, Tail()
         for line in lines:
             if line.startswith(GREETING):
                 if (version := line.removeprefix(GREETING).decode(errors="replace").strip()[:40]) != __version__:
                     raise Broken("workloads-missing", f"they are version {version}, and the head is {__version__}")
                 return
+            noise.add(line + b"\n")
             if (noise_bytes := noise_bytes + len(line) + 1) > _MAX_NOISE_BYTES:
                 raise Broken("ssh-failed", "its login printed more than 1 MiB before the agent started")
-        closed = why_nothing_started(*channel.ending(), "workloads-missing")
-        raise Broken(closed.code, closed.reason)
+        closed = why_nothing_started(*channel.ending(), "workloads-missing", noise.text())
+        raise Broken(closed.code, closed.reason, closed.remedy)
 
     def _read(self, dialling: threading.Semaphore) -> None:
         closed = Closed("internal-error", "the session's thread failed")
@@ -152,10 +125,7 @@ class Session:
                 self.heard_at = time.monotonic()
                 self._room.acquire()
                 self._deliver(_decode(line))
-            complaints = channel.ending()[1]
-            closed = Closed("host-lost", _last_words(complaints) or "its agent or its connection ended")
-            if ended := why_the_job_ended(complaints):
-                closed = Closed("interrupted", ended)
+            closed = why_the_agent_ended(channel.ending()[1])
         except Broken as broken:
             closed = broken.closed
         except Unreachable as error:

@@ -1,16 +1,17 @@
 """Running a command over SSH.
 
-paramiko serves the plain case: a direct connection to a host whose key is on record. Everything
-else, and every failure to verify or log in, is left to the system's ssh, which has the last word.
+paramiko serves the plain case: a direct connection to a host whose key is on record, with no setting that
+paramiko would ignore. Everything else, and every failure to verify or log in, is left to the system's ssh.
 So whatever works with `ssh HOST` works here, and nothing that it would refuse.
 """
 
 import base64
 import contextlib
+import fnmatch
 import logging
 import os
 import socket
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import paramiko
 
@@ -18,10 +19,25 @@ from mndiag.hosts.channel import CHUNK_BYTES, Channel, Complaints, ProcessChanne
 from mndiag.hosts.ssh_config import SshConfig
 
 CONNECT_LIMIT_S = 15
-_BEYOND_PARAMIKO = (
-    "proxyjump", "proxycommand", "certificatefile", "revokedhostkeys", "knownhostscommand", "identityagent",
-    "bindaddress", "bindinterface", "setenv",
-)  # fmt: skip
+# paramiko is used only if every setting that differs from ssh's default is in one of the next two sets.
+# So a setting that is unknown here, or that OpenSSH adds later, leads to the system's ssh.
+_APPLIED_HERE = {
+    "host", "hostname", "user", "port", "identityfile", "identitiesonly", "userknownhostsfile",
+    "globalknownhostsfile", "hostkeyalias", "connecttimeout", "sendenv",
+}  # fmt: skip
+_WITHOUT_EFFECT = {
+    # The host's key is on record and matches, and mndiag records no more.
+    "stricthostkeychecking", "hashknownhosts", "updatehostkeys", "fingerprinthash", "visualhostkey",
+    # These matter only if no key logs in, and then ssh takes over.
+    "batchmode", "passwordauthentication", "kbdinteractiveauthentication", "challengeresponseauthentication",
+    "numberofpasswordprompts", "gssapiauthentication",
+    # mndiag overrides these for ssh too.
+    "loglevel", "forwardagent", "forwardx11", "forwardx11trusted", "escapechar",
+}  # fmt: skip
+# What SendEnv names in the stock files of Debian and Ubuntu. paramiko sends these as ssh would.
+_STOCK_VARIABLES = {"LANG", "LC_*", "COLORTERM", "NO_COLOR"}
+# Settings that would cut the command off from its streams. Before OpenSSH 8.7 they cannot be named at all.
+_STREAM_SETTINGS = {"stdinnull": "no", "sessiontype": "default", "forkafterauthentication": "no"}
 _RSA_ALGORITHMS = ("rsa-sha2-512", "rsa-sha2-256")
 
 # Failures reach the user as findings; paramiko would print tracebacks besides.
@@ -29,10 +45,12 @@ logging.getLogger("paramiko").addHandler(logging.NullHandler())
 
 
 class ParamikoChannel:
-    def __init__(self, transport: paramiko.Transport, command: str) -> None:
+    def __init__(self, transport: paramiko.Transport, command: str, variables: Iterable[str] = ()) -> None:
         self._transport = transport
         self._channel = transport.open_session(timeout=CONNECT_LIMIT_S)
-        self._channel.exec_command(command)
+        for name in variables:
+            self._channel.set_environment_variable(os.fsencode(name), os.fsencode(os.environ[name]))
+        self._channel.exec_command(os.fsencode(command))
         self._complaints = Complaints(lambda: self._channel.recv_stderr(CHUNK_BYTES))
 
     def receive(self) -> bytes:
@@ -58,10 +76,12 @@ class ParamikoChannel:
 
 
 def _private_keys(config: SshConfig, agent: paramiko.Agent) -> Iterator[paramiko.PKey]:
-    for path in config.all("identityfile"):
+    for path in map(os.path.expanduser, config.all("identityfile")):
         # A key with a passphrase, or on a token, can only come from the agent.
         with contextlib.suppress(OSError, ValueError, TypeError, paramiko.SSHException, paramiko.pkey.UnknownKeyType):
-            yield paramiko.PKey.from_path(os.path.expanduser(path))
+            # ssh refuses a key that other users can read.
+            if not os.stat(path).st_mode & 0o077:
+                yield paramiko.PKey.from_path(path)
     if config.get("identitiesonly") != "yes":
         yield from agent.get_keys()
 
@@ -70,6 +90,10 @@ def _log_in(transport: paramiko.Transport, config: SshConfig, known: list[list[s
     types = {algorithm for _, kind, *_ in known for algorithm in (_RSA_ALGORITHMS if kind == "ssh-rsa" else (kind,))}
     security = transport.get_security_options()
     security.key_types = [algorithm for algorithm in security.key_types if algorithm in types]
+    # paramiko still offers some algorithms that ssh has retired.
+    security.ciphers = [name for name in security.ciphers if name in config.get("ciphers").split(",")]
+    security.digests = [name for name in security.digests if name in config.get("macs").split(",")]
+    security.kex = [name for name in security.kex if name in config.get("kexalgorithms").split(",")]
     transport.auth_timeout = CONNECT_LIMIT_S
     transport.start_client(timeout=CONNECT_LIMIT_S)
     if base64.b64encode(transport.get_remote_server_key().asbytes()).decode() not in {line[2] for line in known}:
@@ -83,8 +107,14 @@ def _log_in(transport: paramiko.Transport, config: SshConfig, known: list[list[s
     return False
 
 
+def suits_paramiko(config: SshConfig) -> bool:
+    """Whether paramiko would obey all of this host's configuration."""
+    ignored = config.changed_settings() - _APPLIED_HERE - _WITHOUT_EFFECT
+    return not ignored and set(config.all("sendenv")) <= _STOCK_VARIABLES
+
+
 def _through_paramiko(config: SshConfig, command: str) -> Channel | None:
-    if any(map(config.get, _BEYOND_PARAMIKO)) or config.get("pubkeyauthentication") == "false":
+    if not suits_paramiko(config):
         return None
     known = [line.split() for line in config.known_host_lines()]
     if not known or any(len(line) < 3 or line[0].startswith("@") for line in known):
@@ -98,19 +128,28 @@ def _through_paramiko(config: SshConfig, command: str) -> Channel | None:
     transport = paramiko.Transport(connection)
     with contextlib.suppress(paramiko.SSHException, OSError, EOFError):
         if _log_in(transport, config, known):
-            return ParamikoChannel(transport, command)
+            variables = [name for pattern in config.all("sendenv") for name in fnmatch.filter(os.environ, pattern)]
+            return ParamikoChannel(transport, command, variables)
     transport.close()
     return None
 
 
-def open_ssh(config: SshConfig, command: str) -> Channel:
-    settings = ["BatchMode=yes", "ClearAllForwardings=yes", "RemoteCommand=none", "ControlMaster=no"]
+def _ssh_command(config: SshConfig, command: str) -> list[str]:
+    # At the level INFO, ssh says why it failed and shows the host's banner, where PAM explains a refusal.
+    settings = ["BatchMode=yes", "ClearAllForwardings=yes", "RemoteCommand=none", "ControlMaster=no", "LogLevel=INFO"]
+    settings += [f"{name}={value}" for name, value in _STREAM_SETTINGS.items() if name in config.changed_settings()]
     if not config.get("connecttimeout"):
         settings.append(f"ConnectTimeout={CONNECT_LIMIT_S}")
     if config.get("stricthostkeychecking") == "false":
         # Left to itself, ssh would then log in despite a changed key.
         settings.append("StrictHostKeyChecking=accept-new")
+    flags = ["-T", "-a", "-x"]
+    if config.get("proxyjump"):
+        # A jump host may have `LogLevel QUIET` too, and only -v is passed on to its ssh.
+        flags.append("-v")
     options = [word for setting in settings for word in ("-o", setting)]
-    return _through_paramiko(config, command) or ProcessChannel(
-        ["ssh", *config.options, "-T", "-a", "-x", *options, "--", config.host, command]
-    )
+    return ["ssh", *config.options, *flags, *options, "--", config.host, command]
+
+
+def open_ssh(config: SshConfig, command: str) -> Channel:
+    return _through_paramiko(config, command) or ProcessChannel(_ssh_command(config, command))

@@ -1,5 +1,6 @@
 """The site's SSH configuration, as OpenSSH itself resolves it."""
 
+import functools
 import getpass
 import os
 import shlex
@@ -15,8 +16,8 @@ _LIMIT_S = 20
 def run_openssh(command: list[str]) -> subprocess.CompletedProcess[str]:
     try:
         return subprocess.run(
-            command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace", timeout=_LIMIT_S,
-            start_new_session=True, check=False,
+            command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="surrogateescape",
+            timeout=_LIMIT_S, start_new_session=True, check=False,
         )  # fmt: skip
     except FileNotFoundError as error:
         raise Unreachable(f"{command[0]} is not installed on this machine; install OpenSSH's client") from error
@@ -29,17 +30,34 @@ def names_this_machine(name: str) -> bool:
     return name.lower() in ("localhost", "127.0.0.1", "::1", own, own.partition(".")[0])
 
 
+def _resolve(options: list[str], host: str) -> dict[str, list[str]]:
+    resolved = run_openssh(["ssh", "-G", "-T", *options, "--", host])
+    if resolved.returncode != 0:
+        said = os.fsencode(resolved.stderr).decode(errors="backslashreplace")
+        raise Unreachable("; ".join(said.splitlines()) or "ssh cannot read its configuration; try `ssh -v -G HOST`")
+    values: dict[str, list[str]] = {}
+    for line in resolved.stdout.splitlines():
+        key, _, value = line.partition(" ")
+        values.setdefault(key, []).append(value)
+    return values
+
+
+@functools.cache
+def _defaults() -> dict[str, list[str]]:
+    """The settings of this machine's ssh when it reads no file."""
+    return _resolve(["-F", os.devnull], "localhost")
+
+
 class SshConfig:
     def __init__(self, host: str, user: str | None, config_file: str | None) -> None:
         self.host = host
         self.options = [*(["-F", config_file] if config_file else []), *(["-l", user] if user else [])]
-        resolved = run_openssh(["ssh", "-G", *self.options, "--", host])
-        if resolved.returncode != 0:
-            raise Unreachable(resolved.stderr.strip())
-        self._values: dict[str, list[str]] = {}
-        for line in resolved.stdout.splitlines():
-            key, _, value = line.partition(" ")
-            self._values.setdefault(key, []).append(value)
+        self._values = _resolve(self.options, host)
+
+    def changed_settings(self) -> set[str]:
+        """The names, in lower case, of the settings that differ from ssh's built-in defaults."""
+        defaults = _defaults()
+        return {key for key in self._values.keys() | defaults.keys() if self._values.get(key) != defaults.get(key)}
 
     def all(self, key: str) -> list[str]:
         return [value for value in self._values.get(key, []) if value != "none"]

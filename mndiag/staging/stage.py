@@ -1,7 +1,7 @@
 """`mndiag stage`: ask every host what it is, fetch what each kind needs, and send it."""
 
 import contextlib
-import shlex
+import os
 import tempfile
 import threading
 from collections.abc import Callable, Iterator, Mapping
@@ -12,28 +12,26 @@ from pathlib import Path
 import msgspec
 
 from mndiag.findings import Finding, finding
-from mndiag.hosts.channel import CHUNK_BYTES, Channel, Unreachable
+from mndiag.hosts.causes import Closed, mounted_noexec, why_nothing_started
+from mndiag.hosts.channel import CHUNK_BYTES, Channel, Tail, Unreachable
 from mndiag.hosts.reach import Reach, release, start_shell
-from mndiag.hosts.session import Broken, Closed, lines_of, session_findings, why_nothing_started
+from mndiag.hosts.session import Broken, lines_of, session_findings
+from mndiag.hosts.shell import stager_script
 from mndiag.inventory.grouping import grouped, per_host
 from mndiag.request.names import fold
+from mndiag.staging.mpi import choose_site_mpi, warn_of_mismatch
+from mndiag.staging.racks import RackRecord
 from mndiag.staging.wheels import Flavour, HostFacts, NoWheels, build_archive, filling_command
 from mndiag_workloads.stager import MARKER
 
 _MOST_AT_ONCE = 32
 _ANSWER_LIMIT_S = 60
 _INSTALL_LIMIT_S = 900
-_NEW_ENOUGH = "import sys; sys.exit(sys.version_info < (3, 11))"
 
 
-def _script(python: str | None, source_bytes: int) -> str:
-    candidates = shlex.quote(python) if python else "python3 python3.14 python3.13 python3.12 python3.11"
-    boot = shlex.join(["-I", "-c", f"import sys; exec(sys.stdin.buffer.read({source_bytes}))", release()])
-    return (
-        f"for p in {candidates}; do "
-        f'"$p" -c {shlex.quote(_NEW_ENOUGH)} </dev/null 2>/dev/null && exec "$p" {boot}; done; '
-        "echo 'there is no Python 3.11 or later; name one with --remote-python' >&2; exit 1"
-    )
+def _flavour(facts: HostFacts, site_mpi: str | None) -> Flavour:
+    cuda = "cu12" if facts.cuda_major == 12 else "cu13"
+    return Flavour(facts.machine, facts.python, facts.glibc, (cuda,) if site_mpi else (cuda, "openmpi"))
 
 
 class _Stager:
@@ -47,6 +45,7 @@ class _Stager:
         watchdog = threading.Timer(limit_s, self.channel.close)
         watchdog.daemon = True
         watchdog.start()
+        noise = Tail()
         try:
             # If the host has stopped reading, its stderr says why.
             with contextlib.suppress(OSError, ValueError):
@@ -57,10 +56,11 @@ class _Stager:
             for line in self._lines:
                 if line.startswith(MARKER.encode()):
                     return line[len(MARKER) :]
+                noise.add(line + b"\n")
         finally:
             watchdog.cancel()
-        closed = why_nothing_started(*self.channel.ending(), "staging-failed")
-        raise Broken(closed.code, closed.reason)
+        closed = why_nothing_started(*self.channel.ending(), "staging-failed", noise.text())
+        raise Broken(closed.code, closed.reason, closed.remedy)
 
 
 class Staging:
@@ -92,10 +92,11 @@ class Staging:
 
     def _greet(self, host: str) -> None:
         source = (resources.files("mndiag_workloads") / "stager.py").read_bytes()
+        script = stager_script(
+            self._reach.python, len(source), [release(), os.environ.get("DCGM_MNDIAG_MPIRUN_PATH", "")]
+        )
         with contextlib.ExitStack() as until_logged_in:
-            channel = start_shell(
-                host, self._users[host], self._reach, _script(self._reach.python, len(source)), until_logged_in
-            )
+            channel = start_shell(host, self._users[host], self._reach, script, until_logged_in)
             stager = self._stagers[host] = _Stager(channel)
             self._facts[host] = msgspec.json.decode(stager.ask(iter([source]), _ANSWER_LIMIT_S), type=HostFacts)
 
@@ -110,7 +111,7 @@ class Staging:
         self._done[host] = done
         self._tell(f"{host}: {done} ({len(self._done)} of {len(self._users)})")
 
-    def _flavours(self) -> dict[Flavour, list[str]]:
+    def _usable_hosts(self) -> dict[str, HostFacts]:
         for host, facts in self._facts.items():
             if facts.cuda_major is None:
                 self._failed[host] = Closed(
@@ -120,18 +121,9 @@ class Staging:
                 self._failed[host] = Closed(
                     "old-driver", f"the driver offers CUDA {facts.cuda_major}, and 12 is the least"
                 )
-        usable = {host: facts for host, facts in self._facts.items() if host not in self._failed}
-        # All ranks of a job need one Open MPI: the site's if every host has the same, else the wheel.
-        versions = {facts.open_mpi for facts in usable.values()}
-        mpi = () if len(versions) == 1 and None not in versions else ("openmpi",)
-
-        def flavour(host: str) -> Flavour:
-            facts = usable[host]
-            return Flavour(
-                facts.machine, facts.python, facts.glibc, ("cu12" if facts.cuda_major == 12 else "cu13", *mpi)
-            )
-
-        return grouped(usable, flavour)
+            elif facts.noexec is not None:
+                self._failed[host] = mounted_noexec(facts.noexec)
+        return {host: facts for host, facts in self._facts.items() if host not in self._failed}
 
     def _install(self, flavour: Flavour, hosts: list[str], wheelhouse: str | None) -> Iterator[Finding]:
         present = [host for host in hosts if flavour.name in self._facts[host].staged]
@@ -152,15 +144,28 @@ class Staging:
                 wanting, lambda host: self._order(host, "install", f"staged {flavour.name}", flavour.name, archive)
             )
 
+    def _stage(self, wheelhouse: str | None) -> Iterator[Finding]:
+        usable, record = self._usable_hosts(), RackRecord(self._reach.ssh_config)
+        racks = record.partly_covered(usable)
+        site_mpi = choose_site_mpi(usable.values(), racks)
+        for flavour, hosts in grouped(usable, lambda host: _flavour(usable[host], site_mpi)).items():
+            yield from self._install(flavour, hosts, wheelhouse)
+        if self._done:
+            yield from warn_of_mismatch(self._done, site_mpi, racks, self._reach)
+            record.remember(self._users, site_mpi)
+
+    def _undo(self) -> None:
+        self._on_each(list(self._facts), lambda host: self._order(host, "remove", "nothing is staged any more"))
+        RackRecord(self._reach.ssh_config).forget(self._done)
+
     def carry_out(self, wheelhouse: str | None, undo: bool) -> list[Finding]:
         findings: list[Finding] = []
         try:
             self._on_each(list(self._users), self._greet)
             if undo:
-                self._on_each(list(self._facts), lambda host: self._order(host, "remove", "nothing is staged any more"))
+                self._undo()
             else:
-                for flavour, hosts in self._flavours().items():
-                    findings += self._install(flavour, hosts, wheelhouse)
+                findings += self._stage(wheelhouse)
         finally:
             for stager in list(self._stagers.values()):
                 stager.channel.close()

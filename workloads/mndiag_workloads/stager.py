@@ -6,9 +6,11 @@ place. A link named for the host points to it, since one home directory may serv
 
 import contextlib
 import ctypes
+import glob
 import json
 import os
 import platform
+import re
 import shutil
 import subprocess
 import sys
@@ -36,15 +38,63 @@ def _cuda_major() -> int | None:
     return None
 
 
-def _open_mpi() -> str | None:
-    """The version of the library that mpi4py would load, if it is a usable Open MPI."""
-    for name in filter(None, (os.environ.get("MPI4PY_LIBMPI"), "libmpi.so", "libmpi.so.40")):
-        with contextlib.suppress(OSError, AttributeError, ValueError):
-            text = ctypes.create_string_buffer(8192)
-            ctypes.CDLL(name).MPI_Get_library_version(text, ctypes.byref(ctypes.c_int()))
-            version = text.value.decode().partition(",")[0].removeprefix("Open MPI v")
-            return version if tuple(map(int, version.split(".")[:2])) >= (4, 1) else None
+def _load_mpi() -> ctypes.CDLL | None:
+    """The library that mpi4py would load in a staged copy that has no Open MPI of its own."""
+    places = os.environ.get("MPI4PY_LIBMPI", "").split(os.pathsep)
+    # None stands for a library that LD_PRELOAD has loaded already.
+    paths: list[str | None] = [None]
+    for place in (os.path.expanduser(os.path.expandvars(place)) for place in places):
+        if place and not os.path.isdir(place):
+            paths.append(place)
+        else:
+            paths += [os.path.join(place, name) for name in ("libmpi.so", "libmpi.so.12", "libmpi.so.40")]
+    for path in paths:
+        with contextlib.suppress(OSError, UnicodeError):
+            if hasattr(library := ctypes.CDLL(path, os.RTLD_LAZY), "MPI_Get_library_version"):
+                return library
     return None
+
+
+def _mpirun_candidates() -> list[Path]:
+    """Where the probe looks for the mpirun that belongs to the loaded library."""
+    mapped = {os.fsdecode(line.split(maxsplit=5)[-1]) for line in Path("/proc/self/maps").read_bytes().splitlines()}
+    libraries = [Path(path) for path in mapped if re.search(r"/libmpi[.-][^/]*$", path)]
+    folders = [prefix / "bin" for library in libraries for prefix in library.parents[1:4]]
+    return [folder / name for folder in folders for name in ("mpirun.openmpi", "mpirun")]
+
+
+def _open_mpi(named_mpirun: str) -> str | None:
+    """The version of the site's Open MPI, if it is 4.1 or later and has an mpirun of the same version."""
+    if (library := _load_mpi()) is None:
+        return None
+    text = ctypes.create_string_buffer(8192)
+    library.MPI_Get_library_version(text, ctypes.byref(ctypes.c_int()))
+    version = re.match(rb"Open MPI v((\d+)\.(\d+)\.\d+)", text.value)
+    if version is None or (int(version[2]), int(version[3])) < (4, 1):
+        return None
+    for mpirun in [Path(named_mpirun)] if named_mpirun else _mpirun_candidates():
+        with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+            said = subprocess.run(
+                [mpirun, "--version"], stdin=subprocess.DEVNULL, capture_output=True, timeout=20, check=False
+            )
+            if version[1] in re.findall(rb"\((?:Open MPI|OpenRTE)\) (\d+\.\d+\.\d+)", said.stdout):
+                return version[1].decode()
+    return None
+
+
+def _is_noexec(folder: Path) -> bool:
+    """Whether this folder is, or would be created, on a file system that is mounted noexec."""
+    nearest = next(path for path in (folder, *folder.parents) if os.path.exists(path))
+    return bool(os.statvfs(nearest).f_flag & os.ST_NOEXEC)
+
+
+def _find(folder: Path, pattern: str) -> list[str]:
+    """The paths that match, without hidden ones and broken links. A folder that cannot be read has none."""
+    return list(filter(os.path.exists, glob.glob(os.path.join(glob.escape(str(folder)), pattern))))
+
+
+def _text(path: Path) -> str:
+    return os.fsencode(path).decode(errors="backslashreplace")
 
 
 def _unpack(folder: Path) -> None:
@@ -64,7 +114,10 @@ def _build(work: Path, final: Path) -> Path:
     from installer.sources import WheelFile
 
     environment = work / "environment"
-    venv.create(environment, symlinks=True)
+    # venv writes the folder's path as UTF-8, which a home directory's need not be. Nothing reads what it writes there.
+    descriptor = os.open(work, os.O_RDONLY)
+    venv.create(f"/proc/self/fd/{descriptor}/{environment.name}", symlinks=True)
+    os.close(descriptor)
     packages = environment / "lib" / f"python{sys.version_info.major}.{sys.version_info.minor}" / "site-packages"
     places = {"purelib": packages, "platlib": packages, "data": environment}
     places |= {"scripts": environment / "bin", "headers": environment / "include"}
@@ -73,11 +126,10 @@ def _build(work: Path, final: Path) -> Path:
         with WheelFile.open(wheel) as source:
             install(source, SchemeDictionaryDestination(scheme, str(final / "bin/python"), "posix"), {})
     (work / "mndiag_workloads").rename(packages / "mndiag_workloads")
-    checked = subprocess.run(
-        [environment / "bin/python", "-I", "-c", _CHECK], capture_output=True, text=True, check=False
-    )
+    checked = subprocess.run([environment / "bin/python", "-I", "-c", _CHECK], capture_output=True, check=False)
     if checked.returncode != 0:
-        raise OSError(f"the staged copy does not import: {checked.stderr.strip().splitlines()[-1:]}")
+        said = checked.stderr.decode(errors="backslashreplace").strip().splitlines()
+        raise OSError(f"the staged copy does not import: {said[-1] if said else f'status {checked.returncode}'}")
     return environment
 
 
@@ -108,15 +160,20 @@ def _link(final: Path) -> None:
     fresh.replace(link)
 
 
-def main(release: str) -> None:
+def main(release: str, named_mpirun: str = "") -> None:
+    # The script that starts this one has settled HOME and XDG_CACHE_HOME, as it does for the agent.
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "mndiag")
+    links = {Path(link).name: Path(os.path.realpath(link)).name for link in _find(cache / release, "host-*")}
     _say(
         machine=platform.machine(),
         python=f"{sys.version_info.major}.{sys.version_info.minor}",
         glibc=platform.libc_ver()[1],
         cuda_major=_cuda_major(),
-        open_mpi=_open_mpi(),
-        staged=[path.parent.parent.name for path in (cache / release).glob("[!.]*/bin/python") if path.exists()],
+        open_mpi=_open_mpi(named_mpirun),
+        staged=[Path(python).parent.parent.name for python in _find(cache / release, "*/bin/python")],
+        flavour=links.pop(f"host-{platform.node()}", None),
+        neighbours=sorted(set(links.values())),
+        noexec=_text(cache) if _is_noexec(cache) else None,
     )
     if not (line := sys.stdin.buffer.readline()):
         return
@@ -131,9 +188,11 @@ def main(release: str) -> None:
                 _install(cache / release / order["flavour"])
             _link(cache / release / order["flavour"])
     except (OSError, tarfile.TarError) as error:
-        sys.exit(f"mndiag stage: {error}")
-    _say(path=str(cache))
+        # The head finds this line by its form, whatever a logout script prints after it.
+        said = f"[Errno {error.errno}] {error.strerror}" if isinstance(error, OSError) and error.errno else error
+        sys.exit(f"OSError: {said}, in {_text(cache)}")
+    _say(path=_text(cache))
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])
