@@ -83,6 +83,7 @@ class Host(Namespace):
         )
         self.public_key = keygen(self.folder / "key")
         self._login = self.folder / "login.sh"
+        self._undo = []
         variables = " ".join(f"{name}={value}" for name, value in (self.gpus.environment | {MARK: rig.mark}).items())
         (self.folder / "sshd_config").write_text(
             f"HostKey {self.folder}/key\nAuthorizedKeysFile {rig.folder}/authorized_keys\nStrictModes no\nUsePAM no\n"
@@ -107,7 +108,33 @@ class Host(Namespace):
     def at_login(self, script):
         self._login.write_text(script)
 
+    def also_at_login(self, script):
+        self._login.write_bytes(self._login.read_bytes() + os.fsencode(f"\n{script}\n"))
+
+    def change(self, script, undo):
+        """Run a script in the host's namespaces. The next reset runs `undo`."""
+        self.run(script)
+        self._undo.append(undo)
+
+    def firewall(self, hook, *rules):
+        """Filter TCP other than SSH and loopback, at the `input` or `output` hook, until the next reset."""
+        table = f"inet wall{len(self._undo)}"
+        spared = ("iif lo" if hook == "input" else "oif lo", "ct state established", "tcp dport 22", "tcp sport 22")
+        lines = [*(f"{each} accept" for each in spared), *(f"meta l4proto tcp {rule}" for rule in rules)]
+        chain = f"chain wall {{ type filter hook {hook} priority 0; {'; '.join(lines)}; }}"
+        self.change(f"nft 'table {table} {{ {chain}; }}'", f"nft delete table {table}")
+
+    def add_interface(self, name, address):
+        """An interface that is up, but has nothing at the other end of its cable."""
+        self.change(
+            f"ip link add {name} type veth peer name {name}x; ip addr add {address} dev {name};"
+            f"ip link set {name} up; ip link set {name}x up",
+            f"ip link del {name}",
+        )
+
     def reset(self):
+        while self._undo:
+            self.run(self._undo.pop())
         self.gpus.configure()
         self.channel.touch()
         self.at_login("")
@@ -151,6 +178,20 @@ class Rig:
         self.config.write_text(
             f"{first}\n{names}Host *\n  IdentityFile {self.folder}/id\n  UserKnownHostsFile {self.known_hosts}\n"
             "  GlobalKnownHostsFile none\n  ConnectTimeout 15\n"
+        )
+
+    def add_routed_network(self, host, name, address):
+        """Give a host an interface whose /32 address is reached through the hub, as a cloud machine's is."""
+        link, gateway = f"r{name}{host.name[-2:]}", "169.254.1.1"
+        self.hub.run(
+            "echo 1 >/proc/sys/net/ipv4/ip_forward;"
+            f"ip link add {link} type veth peer name {name} netns {host.holder.pid};"
+            f"ip addr add {gateway}/32 dev {link}; ip link set {link} up; ip route add {address}/32 dev {link}"
+        )
+        host.change(
+            f"ip addr add {address}/32 dev {name}; ip link set {name} up; ip route add {gateway} dev {name};"
+            f"ip route add 0.0.0.0/1 via {gateway}",
+            f"ip link del {name}",
         )
 
     def configure(self, settings, gpus=4):

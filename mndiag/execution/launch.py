@@ -22,7 +22,7 @@ from mndiag_workloads.soak import soak_copy
 from mndiag_workloads.wire import Record
 
 _ANSWER_LIMIT_S = 20.0
-# After a hang, others that began at the same moment get this long to show.
+# After a hang, others that began at the same moment get this long to show. So does MPI's complaint.
 _HANG_SETTLING_S = 0.7
 # Reports from other hosts can trail mpirun's exit.
 _EXIT_SETTLING_S = 2.0
@@ -80,7 +80,8 @@ class Flight:
         self._mpirun_status: int | None = None
         self._killed: str | None = None
         self._trouble: str | None = None
-        self._rank_lost = False
+        # The failure of the first rank that hung or died.
+        self._rank_lost: m.Failure | None = None
         self._end_at = math.inf
         self._moved_at = time.monotonic()
 
@@ -157,19 +158,22 @@ class Flight:
             bridge.expel(host, "its agent did not confirm the end of the launch")
 
     def _explain(self) -> str | None:
-        """What went wrong with MPI itself, if anything."""
-        if self._killed or self._rank_lost or self._trouble:
-            trouble = self._killed or (None if self._rank_lost else self._trouble)
-        elif self._mpirun_status is None or (self._mpirun_status == 0 and self._all(self._finished)):
-            trouble = None
-        else:
-            unfinished = "" if self._all(self._finished) else " before its ranks had finished"
-            trouble = f"mpirun exited with status {self._mpirun_status}{unfinished}"
-        if trouble is None or self._bridge.closed:
+        """What went wrong with MPI itself, if anything, with Open MPI's own complaint."""
+        if self._bridge.closed:
             return None
-        # After a kill, whatever Open MPI says is only a consequence.
-        complaint = None if self._killed and self._all(self._ready) else self._output.complaint()
-        return f"{trouble}: {complaint}" if complaint else trouble
+        complaint, lost, finished = self._output.complaint(), self._rank_lost, self._all(self._finished)
+        if self._killed and self._all(self._ready):
+            # Whatever Open MPI says after that is only a consequence.
+            return self._killed
+        trouble = self._killed
+        if trouble is None and lost is not None:
+            died_in_mpi = (lost.error, lost.step) == (m.CRASH, "mpi")
+            return f"the rank of {lost.gpu} died in MPI: {complaint}" if died_in_mpi and complaint else None
+        trouble = trouble or self._trouble
+        if trouble is None and self._mpirun_status is not None and (self._mpirun_status != 0 or not finished):
+            when = "" if finished else " before its ranks had finished"
+            trouble = f"mpirun exited with status {self._mpirun_status}{when}"
+        return f"{trouble}: {complaint}" if trouble and complaint else trouble
 
     def _adopt(self, report: m.Report) -> m.Report:
         """A soak's copy is planned when it fails. A soak ends with the step that did."""
@@ -231,8 +235,9 @@ class Flight:
                 bridge.record(report)
                 bridge.log("stderr", f"{report.failure}\n")
                 if ends_launch(report.failure):
-                    self._rank_lost = True
-                    self._end_within(_HANG_SETTLING_S if report.failure.error == m.HANG else 0)
+                    self._rank_lost = self._rank_lost or report.failure
+                    more_to_come = report.failure.error == m.HANG or report.failure.step == "mpi"
+                    self._end_within(_HANG_SETTLING_S if more_to_come else 0)
             case m.Heartbeat() if self._counts.get(host, 0) != report.progress:
                 self._counts[host], self._moved_at = report.progress, time.monotonic()
             case m.Ready():

@@ -11,20 +11,22 @@ _HARMLESS = re.compile(r"setpgid\(|more process(es)? ha(s|ve) sent help|base_hel
 # Lines that name a cause: a Python exception, the loader's errors, or a connection that failed.
 _CAUSE = re.compile(
     r"^[\w.]*(Error|Exception): |error while loading shared|symbol lookup error|version `.*' not found"
-    r"|(bind|connect)\(\) .*failed"
+    r"|(bind|connect)\(\) .*failed|Unable to connect"
 )
 # What Open MPI says after any failure, whatever its cause.
 _CONSEQUENCE = re.compile(
     r"Primary job +terminated|detected that one or more processes|unable to reliably start|has lost communication"
     r"|It looks like \w+ failed|noticed that process rank|failed to report back|An error occurred in MPI_"
 )
+# The process's name and the place in Open MPI's source, as in "[node01][[7,1],0][btl_tcp.c:98:create] ".
+_ORIGIN = re.compile(r"^\[\S*\] +")
 _WARNING = re.compile(r"warning|deprecated", re.IGNORECASE)
 
 
 def _messages(text: str) -> Iterator[str]:
     """Each message between rules, and the remaining lines as one message, all on one line each."""
     parts = _RULE.split(text)
-    loose = [line for part in parts[::2] for line in part.splitlines() if not _HARMLESS.search(line)]
+    loose = [_ORIGIN.sub("", line) for part in parts[::2] for line in part.splitlines() if not _HARMLESS.search(line)]
     causes = [line for line in loose if _CAUSE.search(line)]
     for message in (*causes, *parts[1::2], " ".join(dict.fromkeys(loose))):
         if message.strip():

@@ -19,6 +19,8 @@ class Endpoint(NamedTuple):
     address: ipaddress.IPv4Interface
     # 0 if the site's settings include it, 2 if they exclude it, and otherwise 1.
     dislike: int = 1
+    # Open MPI 4.1 connects from an interface's first address but expects its last, and hangs if they differ.
+    hangs_mpi: bool = False
 
     @property
     def ip(self) -> str:
@@ -91,8 +93,10 @@ def usable_endpoints(
             for address in _parse(interface.addresses)[:1]:
                 is_own = not address.is_loopback and holders[address.ip] == 1
                 if _matches(interface, networks) if networks else is_own:
-                    found.append(Endpoint(host, interface.name, address, _dislike(interface, settings[host])))
-        usable[host] = sorted(found, key=lambda each: each.dislike)[:_MOST_INTERFACES]
+                    dislike = _dislike(interface, settings[host])
+                    hangs_mpi = len(interface.addresses) > 1 and (report.mpi.version or "").startswith("4.")
+                    found.append(Endpoint(host, interface.name, address, dislike, hangs_mpi))
+        usable[host] = sorted(found, key=lambda each: (each.hangs_mpi, each.dislike))[:_MOST_INTERFACES]
     return usable
 
 
@@ -111,10 +115,16 @@ def rank_choices(
     anchors, *others = endpoints.values()
 
     def partner(anchor: Endpoint, own: Sequence[Endpoint]) -> Endpoint:
-        return min(partners(anchor, own), key=lambda each: (each, anchor) not in reached)
+        return min(
+            partners(anchor, own), key=lambda each: (each, anchor) not in reached or (anchor, each) not in reached
+        )
+
+    def drawbacks(choice: Choice) -> tuple[bool, int, bool]:
+        is_routed = not all(map(choice[0].shares_subnet, choice))
+        return any(each.hangs_mpi for each in choice), choice[0].dislike, is_routed
 
     choices = [(anchor, *(partner(anchor, own) for own in others)) for anchor in anchors]
-    return sorted(choices, key=lambda choice: (choice[0].dislike, not all(map(choice[0].shares_subnet, choice))))
+    return sorted(choices, key=drawbacks)
 
 
 def network_names(choice: Choice) -> tuple[str, ...]:

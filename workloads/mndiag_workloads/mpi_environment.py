@@ -8,6 +8,7 @@ import re
 from pathlib import Path
 
 from mndiag_workloads.mpi_libraries import find_libmpi, unshadowed_search_path
+from mndiag_workloads.wire import as_text
 
 _DROPPED = re.compile(
     # Open MPI and its parts.
@@ -40,13 +41,16 @@ _FIXED = {
 def rank_environment(folder: Path) -> dict[str, str]:
     """The environment of a process that loads the MPI library. `folder` is the agent's private folder."""
     variables = {name: value for name, value in os.environ.items() if not _DROPPED.match(name)}
-    prefix, search_path = os.environ.get("OPAL_PREFIX"), os.environ.get("LD_LIBRARY_PATH")
-    libmpi = find_libmpi() if prefix or search_path else None
+    libmpi, prefix = find_libmpi(), os.environ.get("OPAL_PREFIX")
     # The prefix of another Open MPI, as `module load` leaves it, would break this one.
     if prefix and libmpi and libmpi.is_relative_to(os.path.realpath(prefix)):
         variables |= {name: value for name, value in os.environ.items() if _LOCATION.fullmatch(name)}
-    if search_path:
-        variables["LD_LIBRARY_PATH"] = unshadowed_search_path(libmpi, folder)
+    search_path = unshadowed_search_path(libmpi, folder)
+    if libmpi and as_text(str(libmpi)) != str(libmpi):
+        # mpi4py searches with ctypes, which fails on a path that is not UTF-8. The loader itself does not mind.
+        variables["MPI4PY_MPIABI"] = "openmpi"
+        search_path.insert(0, str(libmpi.parent))
+    variables["LD_LIBRARY_PATH"] = os.pathsep.join(search_path)
     variables["HOME"] = variables.get("HOME") or str(folder)
     variables["PATH"] = os.pathsep.join(filter(None, (variables.get("PATH"), os.defpath)))
     # The system's settings and default host file are looked for in the private folder, which has none.

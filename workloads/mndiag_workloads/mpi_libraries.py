@@ -1,6 +1,7 @@
 """Finding the MPI library, and keeping LD_LIBRARY_PATH from replacing the libraries that came with it."""
 
 import contextlib
+import functools
 import os
 import re
 import site
@@ -31,6 +32,7 @@ def _in_loader_cache() -> list[str]:
     return re.findall(r"libmpi\.so\.40 .*=> (.*)", os.fsdecode(listing))
 
 
+@functools.cache
 def find_libmpi() -> Path | None:
     """The library that mpi4py will try first. It is not loaded, since it may not load until the path is fixed."""
     if named := os.environ.get("MPI4PY_LIBMPI"):
@@ -45,7 +47,7 @@ def find_libmpi() -> Path | None:
     return next((Path(path).resolve() for path in _in_loader_cache()), None)
 
 
-def unshadowed_search_path(libmpi: Path | None, scratch: Path) -> str:
+def unshadowed_search_path(libmpi: Path | None, scratch: Path) -> list[str]:
     """LD_LIBRARY_PATH without other copies of the libraries that are installed beside `libmpi`.
 
     A folder that has such a copy may also hold the NVIDIA driver. So it is not dropped, but replaced
@@ -66,4 +68,4 @@ def unshadowed_search_path(libmpi: Path | None, scratch: Path) -> str:
             for name in names - own:
                 (links / name).symlink_to(os.path.abspath(os.path.join(entry, name)))
         entries.append(str(links))
-    return os.pathsep.join(entries)
+    return entries

@@ -37,6 +37,8 @@ _EARLY_SETTINGS = {
     "OMPI_MCA_opal_net_private_ipv4": "0.0.0.0/0",
     "PMIX_MCA_pmix_net_private_ipv4": "0.0.0.0/0",
     "OMPI_MCA_reachable": "weighted",
+    # The hosts' labels are in no name server, and asking a slow one delays the launch.
+    "OMPI_MCA_if_base_do_not_resolve": "1",
 }
 _DAEMONS = ("orted", "prted")
 _DAEMON_INCLUDE_NAMES = (DAEMON_INCLUDE, "prte_if_include")
@@ -55,7 +57,7 @@ def environment(folder: Path, sockets: tuple[str, ...]) -> dict[str, str]:
 def write_rank_script(folder: Path, host_settings: Mapping[str, str]) -> None:
     """Write what a rank on this host runs. It undoes what mpirun passes on from the first host."""
     own = rank_environment(folder)
-    variables = {name: own.get(name, "") for name in ("HOME", "LD_LIBRARY_PATH")}
+    variables = {name: own[name] for name in ("HOME", "LD_LIBRARY_PATH")}
     variables |= {f"OMPI_MCA_{name}": value for name, value in host_settings.items()}
     lines = [
         *(shlex.join(["export", f"{name}={value}"]) for name, value in variables.items()),

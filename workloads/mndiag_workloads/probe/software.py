@@ -26,7 +26,7 @@ try:
     import mpi4py
     mpi4py.rc.initialize = False
     from mpi4py import MPI
-except (ImportError, RuntimeError) as error:
+except Exception as error:
     sys.exit(str(error))
 vendor, numbers = MPI.get_vendor()
 with open("/proc/self/maps", "rb") as maps:
