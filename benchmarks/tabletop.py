@@ -53,7 +53,7 @@ class _Table:
         self.used: set[str] = set()
 
     def survey(self, short_of: str = "") -> None:
-        for tray, host in enumerate(self._request.hosts):
+        for tray, host in enumerate(self._request.contacted_hosts):
             driver = probe.read_driver(self._scenario, host, tray, self.used.__contains__)
             driver = replace(driver, gpus=tuple(gpu for gpu in driver.gpus if f"{host}/{gpu.index}" != short_of))
             self.history.add(Surveyed(host, HostReport(driver, Mpi("5.0.0", "mpirun"))))

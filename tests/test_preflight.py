@@ -2,7 +2,10 @@
 
 import pytest
 
+from benchmarks.tabletop import make_request, survey
 from mndiag.inventory.fabric import health_in_words
+from mndiag.inventory.preflight import preflight
+from mndiag_workloads.simulation.scenario import Scenario
 from tests.command import pairs, write_scenario
 
 ZERO = "00000000-0000-0000-0000-000000000000"
@@ -36,6 +39,7 @@ def test_healthy_hosts_are_listed_together_and_no_data_moves(rig, tmp_path):
         ({"clique": 7}, 249, "several-domains", "clique 7"),
         ({"fabric_status": 999}, 249, "fabric-not-up", "completed, but with NVML error 999"),
         ({"fabric_state": 1, "cluster": ZERO}, 249, "fabric-not-up", "has not started"),
+        ({"fabric_state": 0}, 249, "fabric-not-up", "a GB200 must join its rack's NVLink fabric"),
         ({"fabric_state": 2}, 249, "fabric-not-up", "still in progress"),
         ({"compute_mode": 2}, 249, "compute-prohibited", "Prohibited"),
         ({"fail.nvmlInit": 4}, 249, "access-denied", "access denied"),
@@ -78,12 +82,12 @@ def test_only_several_hosts_need_an_imex_channel(rig, inventory):
 
 
 def test_hgx_servers_are_not_sent_to_repair_imex(rig, inventory):
-    rig.configure({"cluster": ZERO})
+    rig.configure({"cluster": ZERO, "sku": "0x2330"})
     rig.hosts[0].channel.unlink()
-    run = inventory()
+    run = inventory("--allow-sku", "h100")
     assert (run.status, run.codes()) == (249, ["no-multi-node-nvlink"])
     assert "IMEX" not in run.finding("no-multi-node-nvlink")["remedy"]
-    assert inventory(hosts="node01").codes() == []
+    assert inventory("--allow-sku", "h100", hosts="node01").codes() == []
 
 
 def test_a_real_import_outranks_nvidia_imex_ctl(rig, tmp_path):
@@ -144,3 +148,17 @@ def test_five_faults_on_five_hosts_are_five_findings_and_launch_nothing(mndiag, 
             (["n4"], "several-domains"),
             (["n5"], "no-imex-channel"),
         ]
+
+
+@pytest.mark.parametrize(("hosts", "most_mib"), [(18, 2048), (90, 512), (92, 0)])
+def test_multicast_buffers_take_whole_pages(hosts, most_mib):
+    """On 72 GPUs, 2,049 MiB needs 72 x 2,560 + 2 x 2,049 + 1,024 MiB, which is more than the 188,000 free."""
+
+    def refusals(size_mib):
+        testcase = "testcase=multinode_device_to_device_broadcast_all_to_all_sm"
+        request = make_request(hosts, testcase, f"bufferSize={size_mib}")
+        return [each.message for each in preflight(survey(Scenario(), request).inventory())]
+
+    (refusal,) = refusals(most_mib + 1)
+    assert refusal.endswith(f"At most bufferSize={most_mib} fits." if most_mib else "No bufferSize fits.")
+    assert not most_mib or refusals(most_mib) == []

@@ -26,6 +26,7 @@ examples:
   mndiag --hostfile hosts.txt --gpuPairs all           every pair in turn
   mndiag --hostList 'node[01-18]' --focus node07       after a repair
   mndiag --hostfile hall.txt --per-domain              several racks at once
+  mndiag --hostfile hgx.txt --allow-sku h100 --per-domain     HGX servers
   mndiag --hostfile hosts.txt -p nvloom.suite=fabric-stress \\
          -p nvloom.time_to_run=1200                    a soak of twenty minutes
 
@@ -96,13 +97,13 @@ def _add_gpus(parser: _Parser) -> None:
     )
     group.add_argument(
         "--allow-sku",
-        metavar="HEX",
+        metavar="NAME_OR_HEX",
         action="append",
         default=[],
-        help="a PCI device ID to accept besides 2941 and 31c2",
+        help="accept these GPUs besides GB200 and GB300: h100, h200, b200, ... or a PCI device ID",
     )
     group.add_argument(
-        "--exclude", metavar="GPU", action="append", default=[], help="leave out this GPU (host/index or UUID)"
+        "--exclude", metavar="HOST_OR_GPU", action="append", default=[], help="a GPU to skip, or a host not to contact"
     )
     group.add_argument("--expect-gpus", metavar="N", help="fail unless this many working GPUs are found in all")
     group.add_argument("--per-domain", action="store_true", help="test each NVLink domain on its own, side by side")
@@ -138,6 +139,7 @@ def _add_work(parser: _Parser) -> None:
 
 def _add_tuning(parser: _Parser) -> None:
     group = parser.add_argument_group("how to run")
+    group.add_argument("--keep-going", action="store_true", help="test the usable hosts; still fail for the others")
     group.add_argument("--seed", metavar="N", help="repeat an earlier choice of sampled pairs")
     group.add_argument("--step-timeout", metavar="SECONDS", help="how long a step may overrun before it counts as hung")
     group.add_argument(

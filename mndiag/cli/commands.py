@@ -15,6 +15,7 @@ from mndiag.findings import Refusal, quoted
 from mndiag.journal.folder import RunFolder
 from mndiag.reports.text import as_text, printable, render_finding, render_request, render_text
 from mndiag.request.parameters import NVLOOM, choose_run
+from mndiag.request.undecodable import escaped
 from mndiag.result.judge import without_run
 from mndiag_workloads.messages import Simulation
 from mndiag_workloads.testcases import SUITES, TESTCASES
@@ -29,13 +30,16 @@ def _carry_out(options: Namespace, valid: Validated, style: Style) -> int:
     request, rehearsal, simulation = valid.request, valid.rehearsal, None
     if rehearsal is not None:
         scenario = msgspec.json.encode(rehearsal.scenario).decode()
-        simulation = Simulation(scenario, request.hosts, str(valid.log_dir.resolve()))
+        simulation = Simulation(scenario, request.hosts, escaped(str(valid.log_dir.resolve())))
     all_local = rehearsal is not None and not rehearsal.over_ssh
     slurm = allocated_gpus() if request.via_slurm else None
     if slurm and rehearsal is None:
         request = msgspec.structs.replace(request, slurm_gpus=slurm)
     reach = Reach(all_local, options.ssh_config, options.remote_python, slurm)
-    access = Access(reach, valid.first_host, os.environ.get("DCGM_MNDIAG_MPIRUN_PATH"), simulation, valid.networks)
+    if (mpirun := os.environ.get("DCGM_MNDIAG_MPIRUN_PATH")) and mpirun != escaped(mpirun):
+        message = f"DCGM_MNDIAG_MPIRUN_PATH is not UTF-8: {mpirun}. Name a link to that mpirun instead."
+        raise Refusal("bad-parameter", message)
+    access = Access(reach, valid.first_host, mpirun, simulation, valid.networks)
     with Signals() as signals:
         conduct = Conduct(request, RunFolder(valid.log_dir, request.parameters.run), valid.notes)
         conduct.through(lambda: conduct.contact_hosts(access, signals))

@@ -8,6 +8,7 @@ import time
 import traceback
 from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
+from functools import partial
 
 from mndiag import __version__
 from mndiag.execution.progress import Progress
@@ -20,14 +21,23 @@ from mndiag.journal.folder import RESULT, RunFolder, read_history, record
 from mndiag.journal.history import History
 from mndiag.reports.dcgmi import pair_lines
 from mndiag.reports.json_report import render_json
+from mndiag.reports.nvbandwidth import render_nvbandwidth
 from mndiag.reports.text import render_text
 from mndiag.request.records import Request
+from mndiag.request.undecodable import escaped, escaped_finding
 from mndiag.result.hall import judge_hall
 from mndiag.result.judge import judge
 from mndiag.result.records import Result
 
 # A hall does not wait for its last hosts longer than this after the others. Registering with the fabric may take 15 s.
 _STRAGGLER_S = 20.0
+# Simulated hosts all run on this machine, which cannot start the ranks of a hundred servers at once.
+_MOST_LOCAL_DOMAINS = 6
+
+
+def _in_turn(turns: threading.Semaphore, run: Run) -> None:
+    with turns:
+        run.carry_out()
 
 
 def _judge(history: History, run_dir: str | None, racks: dict[str, Result]) -> Result:
@@ -58,7 +68,7 @@ class Conduct:
         self.history = History(Opened(FORMAT, __version__, datetime.now(UTC).isoformat(timespec="seconds"), request))
         folder.record(self.history.opened)
         for note in notes:
-            self._record(Noted(note))
+            self._record(Noted(escaped_finding(note)))
 
     def _record(self, entry: Entry) -> None:
         record(self.history, self._folder, entry)
@@ -70,16 +80,25 @@ class Conduct:
         except Exception as error:
             # Even a bug must not cost the results so far.
             traceback.print_exc()
-            self._record(Noted(finding("internal-error", f"{type(error).__name__}: {error}")))
+            self._record(Noted(finding("internal-error", escaped(f"{type(error).__name__}: {error}"))))
         self._record(Ended(round(time.monotonic() - self._started_at, 2)))
         # The files come first: after a hang-up there may be no screen to write to.
         folder = self._folder
         self._conclude()
-        folder.append(folder.logs["stdout"], (pair_lines(self.result) + self.text).encode())
+        folder.append(folder.logs["stdout"], pair_lines(self.result).encode())
+        # With --per-domain, scripts find only this log, so it has each domain's matrices in turn.
+        for domain in self._domain_results():
+            folder.append(folder.logs["stdout"], render_nvbandwidth(domain, self.history.inventory()).encode())
+        folder.log("stdout", self.text)
         if folder.problem is not None:
             self._record(Noted(folder.problem))
             self._conclude()
         folder.close()
+
+    def _domain_results(self) -> list[Result]:
+        return [self._racks[each.folder] for each in self.history.domains if each.folder in self._racks] or [
+            self.result
+        ]
 
     def _conclude(self) -> None:
         self.result = _judge(self.history, str(self._folder.path) if self._folder.exists else None, self._racks)
@@ -90,7 +109,7 @@ class Conduct:
         with Progress(access.simulation is not None) as progress:
             run = Run(self.history, self._folder, access, signals, progress)
             if self.history.request.per_domain:
-                self._side_by_side(run)
+                self._side_by_side(run, access.reach.all_local)
             else:
                 run.carry_out()
 
@@ -98,7 +117,7 @@ class Conduct:
         rack.through(work)
         self._racks[name] = rack.result
 
-    def _side_by_side(self, hall: Run) -> None:
+    def _side_by_side(self, hall: Run, all_local: bool) -> None:
         """After one inventory of all hosts, each rack has a thread, a journal and a deadline of its own."""
         threads = []
         try:
@@ -114,11 +133,13 @@ class Conduct:
                 Domain(name, each.hosts, f"domain-{number:02}") for number, (name, each) in enumerate(requests, 1)
             ]
             self._record(Divided(tuple(domains)))
+            turns = threading.Semaphore(_MOST_LOCAL_DOMAINS if all_local else len(domains))
             for domain, (_, request) in zip(domains, requests, strict=True):
                 folder = RunFolder(self._folder.path, request.parameters.run, domain.folder)
                 rack = Conduct(request, folder)
                 run = hall.hand_over(rack.history, folder)
-                threads.append(threading.Thread(target=self.through_rack, args=(domain.folder, rack, run.carry_out)))
+                work = partial(_in_turn, turns, run)
+                threads.append(threading.Thread(target=self.through_rack, args=(domain.folder, rack, work)))
                 threads[-1].start()
         finally:
             hall.part()

@@ -8,9 +8,10 @@ from mndiag.journal.evidence import Evidence
 from mndiag.journal.folder import read_history
 from mndiag.journal.history import History, Pair
 from mndiag.plan.recovery import given_up
-from mndiag.request.names import fold, listed
+from mndiag.request.names import fold, host_of, listed
 from mndiag.request.parameters import Parameters
 from mndiag.request.records import Baseline, Request
+from mndiag.request.undecodable import escaped
 from mndiag.result.judge import judge
 from mndiag.result.speed import Speed
 from mndiag.result.transfers import Tally
@@ -39,7 +40,11 @@ def read_retest(run_dir: str, simulated: bool) -> Retest:
     history = _read("--retest", run_dir, simulated)
     if history.request.per_domain:
         racks = listed(f"{domain.folder} ({fold(domain.hosts)})" for domain in history.domains) or "it has none"
-        raise Refusal("bad-parameter", f"--retest takes one rack's folder inside {quoted(run_dir)}: {racks}.")
+        message = f"--retest takes one rack's folder inside {quoted(run_dir)}: {racks}."
+        placed = {host for domain in history.domains for host in domain.hosts}
+        if untested := set(history.request.contacted_hosts) - placed:
+            message += f" No folder covers {fold(untested)}: to test those hosts, repeat the whole run."
+        raise Refusal("bad-parameter", message)
     earlier_gpus = tuple(history.inventory().gpus)
     if not history.planned:
         return Retest(history.request, None, (), earlier_gpus)
@@ -56,6 +61,8 @@ def read_retest(run_dir: str, simulated: bool) -> Retest:
     covered = {gpu for pair in pairs for gpu in pair}
     named = {place for each in result.findings if each.severity == "error" for place in each.where}
     gpus = sorted(named.intersection(gpu.id for gpu in result.gpus) - covered)
+    # Everything on a host that was left out is still to do. If it showed no GPUs, its name stands for them.
+    gpus = sorted({*gpus, *history.left_out_gpus(), *history.left_out.difference(map(host_of, earlier_gpus))})
     if not pairs and not gpus and result.status != "Pass":
         return Retest(history.request, None, (), earlier_gpus)
     failed = {*history.request.failed_testcases, *(attempt.copy.testcase for attempt in evidence.failures())}
@@ -73,7 +80,7 @@ def read_baseline(run_dir: str, simulated: bool, parameters: Parameters) -> Base
     # Each GPU is held to its own rack's rate. One that is new has only the slowest rack's to go by.
     names = set.intersection(*(set(part.healthy_gb_per_s) for part in parts))
     return Baseline(
-        run_dir,
+        escaped(run_dir),
         {gpu: uuid for part in parts for gpu, uuid in part.uuids.items()},
         {name: min(part.healthy_gb_per_s[name] for part in parts) for name in names},
         {name: {gpu: rate for part in parts for gpu, rate in part.gpu_gb_per_s[name].items()} for name in names},
@@ -95,4 +102,4 @@ def _baseline(run_dir: str, history: History, parameters: Parameters) -> Baselin
     if missing := [name for name in parameters.testcases if BY_NAME[name].is_judged and name not in speed.healthy]:
         raise Refusal("bad-parameter", f"The baseline {quoted(run_dir)} has no rates for {', '.join(missing)}.")
     uuids = {name: gpu.report.uuid for name, gpu in history.inventory().gpus.items() if gpu.report.uuid}
-    return speed.as_baseline(run_dir, uuids)
+    return speed.as_baseline(escaped(run_dir), uuids)

@@ -16,6 +16,7 @@ from mndiag.findings import Exit, Finding, finding, quoted
 from mndiag.journal.folder import write_whole
 from mndiag.reports.json_report import render_json
 from mndiag.reports.text import as_text, render_finding
+from mndiag.request.undecodable import escaped_finding
 from mndiag.result.judge import without_run
 from mndiag.result.records import Result
 
@@ -79,6 +80,7 @@ def show(result: Result, text: str, style: Style) -> int:
 
 
 def show_refusal(problem: Finding, style: Style) -> int:
+    problem = escaped_finding(problem)
     result = without_run([problem], style.simulated)
     lead = "PARSE ERROR:\n" if problem.code == "usage" and style.dcgmi_status else ""
     _write(sys.stderr, (lead + as_text(render_finding(problem, wrap=False))).encode())

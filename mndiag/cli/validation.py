@@ -5,17 +5,20 @@ import os
 import re
 import secrets
 from argparse import Namespace
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
 from mndiag.cli.earlier import read_baseline, read_retest
 from mndiag.findings import Finding, Refusal, finding, quoted, suggestion
+from mndiag.inventory.skus import SKUS_BY_NAME
 from mndiag.request.hostlist import Host, parse_host_list, read_host_file
-from mndiag.request.names import host_of, listed
+from mndiag.request.names import fold, host_of, listed
 from mndiag.request.parameters import NVLOOM, RUN_NAME, Parameters, acceptance_parameters, parse_parameters
 from mndiag.request.policy import Policy, read_policy
 from mndiag.request.records import SMALLEST_JUDGED_MIB, Baseline, Request
 from mndiag.request.scenario import Rehearsal, load_scenario
+from mndiag.request.undecodable import escaped
 from mndiag_workloads.testcases import BY_NAME
 
 _UUID_LENGTH = 40
@@ -54,19 +57,27 @@ def _networks(given: str | None) -> tuple[str, ...]:
     return tuple(text.split(",")) if text else ()
 
 
-def _skus(given: list[str]) -> tuple[str, ...]:
+def _device_id(source: str, item: str, names: Collection[str] = ()) -> str:
     """dcgmi's variable may follow a device ID with a subsystem ID."""
-    skus = []
-    for source, text in [("DCGM_MNDIAG_SUPPORTED_SKUS", os.environ.get("DCGM_MNDIAG_SUPPORTED_SKUS", ""))] + [
-        ("--allow-sku", each) for each in given
-    ]:
-        for item in filter(None, "".join(text.lower().split()).split(",")):
-            if not (match := re.fullmatch(r"(?:0x)?([0-9a-f]{4})(?:[0-9a-f]{4})?", item)):
-                raise Refusal(
-                    "bad-parameter", f"{source} has {quoted(item)}; a PCI device ID is four hex digits, as 2941."
-                )
-            skus.append(match[1])
-    return tuple(dict.fromkeys(skus))
+    if match := re.fullmatch(r"(?:0x)?([0-9a-f]{4})(?:[0-9a-f]{4})?", item):
+        return match[1]
+    accepted = f" The accepted names are {', '.join(sorted(names))}." if names else ""
+    raise Refusal(
+        "bad-parameter", f"{source} has {quoted(item)}; a PCI device ID is four hex digits, as 2941.{accepted}"
+    )
+
+
+def _skus(given: list[str]) -> list[str]:
+    """The PCI device IDs to accept. In the option, `b200` is a name, though it is also four hex digits."""
+
+    def items(text: str) -> Iterable[str]:
+        return filter(None, "".join(text.lower().split()).split(","))
+
+    variable = "DCGM_MNDIAG_SUPPORTED_SKUS"
+    skus = [_device_id(variable, item) for item in items(os.environ.get(variable, ""))]
+    for item in items(",".join(given)):
+        skus += SKUS_BY_NAME.get(item) or [_device_id("--allow-sku", item, SKUS_BY_NAME)]
+    return skus
 
 
 def _places(option: str, given: list[str], hosts: tuple[str, ...]) -> tuple[str, ...]:
@@ -74,7 +85,7 @@ def _places(option: str, given: list[str], hosts: tuple[str, ...]) -> tuple[str,
     places: list[str] = []
     for item in (item.strip() for text in given for item in re.split(r"[;,](?![^\[]*\])", text)):
         if item.upper().startswith("GPU-") and len(item) == _UUID_LENGTH:
-            places.append(item)
+            places.append(escaped(item))
             continue
         names, slash, index = item.partition("/")
         if not names or (slash and not re.fullmatch(r"[0-9]{1,4}", index)):
@@ -104,15 +115,15 @@ def _first_host(address: str, hosts: tuple[str, ...]) -> str:
     )
 
 
-def _reach_options(options: Namespace) -> tuple[str, ...]:
+def _reach_options(options: Namespace, earlier: Request | None) -> tuple[str, ...]:
     given = [
         ("--simulate", options.simulate),
         ("--ssh-config", options.ssh_config),
         ("--remote-python", options.remote_python),
     ]
     given += [("--mpi-network", options.mpi_network)]
-    given += [("--allow-sku", sku) for sku in options.allow_sku]
-    return tuple(word for option in given if option[1] is not None for word in option)
+    given += [("--allow-sku", sku) for sku in options.allow_sku or (earlier.skus if earlier else ())]
+    return tuple(escaped(word) for option in given if option[1] is not None for word in option)
 
 
 def named_hosts(options: Namespace) -> tuple[Host, ...] | None:
@@ -160,6 +171,9 @@ def _limits(
     if not one_way and (baseline_dir is not None or ((floor or deviation) and not parameters.soak_s)):
         message = "A limit on speed would judge nothing: only one-way copies between two GPUs are held to one."
         raise Refusal("bad-parameter", message)
+    if earlier and earlier.baseline and not options.baseline and earlier.parameters == parameters:
+        # The journal has all that is needed of the baseline, whose folder may have moved since.
+        return floor, deviation, earlier.baseline
     simulated = options.simulate is not None
     return floor, deviation, None if baseline_dir is None else read_baseline(baseline_dir, simulated, parameters)
 
@@ -218,10 +232,10 @@ def validate(options: Namespace) -> Validated:
         parameters=parameters,
         schedule=options.schedule or ("sequential" if parameters.all_pairs and policy is None else "rounds"),
         seed=seed if seed is not None else earlier.seed if earlier else secrets.randbits(32),
-        simulate=options.simulate,
+        simulate=options.simulate and escaped(options.simulate),
         simulated_transfer_s=rehearsal.scenario.seconds_per_transfer if rehearsal else 0.0,
         step_timeout_s=_number("--step-timeout", options.step_timeout),
-        skus=_skus(options.allow_sku + list(earlier.skus if earlier else ())),
+        skus=tuple(dict.fromkeys((*_skus(options.allow_sku), *(earlier.skus if earlier else ())))),
         exclude=_places("--exclude", options.exclude, names) or (earlier.exclude if earlier else ()),
         focus=_places("--focus", options.focus, names),
         retest=retest.pairs if retest else None,
@@ -232,13 +246,18 @@ def validate(options: Namespace) -> Validated:
         max_deviation_percent=deviation,
         baseline=baseline,
         users={host.name: host.user for host in hosts if host.user},
-        reach_options=_reach_options(options),
+        reach_options=_reach_options(options, earlier),
         expect_gpus=expect_gpus,
         inventory_only=options.command == "inventory",
         per_domain=options.per_domain,
         via_slurm=(rehearsal is None or rehearsal.over_ssh) and set(hosts) <= set(allocation or ()),
         policy=policy,
+        keep_going=options.keep_going or (earlier is not None and earlier.keep_going),
     )
+    if not request.contacted_hosts:
+        raise Refusal("bad-parameter", f"--exclude names every host, so nothing is left to test: {fold(names)}.")
+    if excluded := request.excluded_hosts:
+        notes.append(finding("host-excluded", f"{fold(excluded)}: named in --exclude, and not contacted.", excluded))
     log_dir = Path(os.environ.get("DCGM_HOME_DIR", "logs") if options.log_dir is None else options.log_dir)
     return Validated(
         request,

@@ -8,9 +8,10 @@ from mndiag.execution.signals import Signals
 from mndiag.findings import Finding, finding, halts
 from mndiag.hosts.fleet import Fleet
 from mndiag.hosts.session import Closed
-from mndiag.journal.entries import Entry, Noted
+from mndiag.journal.entries import Entry, LeftOut, Noted
 from mndiag.journal.folder import RunFolder, record
 from mndiag.journal.history import History
+from mndiag.request.undecodable import escaped_finding
 from mndiag_workloads.messages import Report
 
 _MOST_LOG_BYTES = 256 << 20
@@ -32,14 +33,24 @@ class Bridge:
         record(self.history, self.folder, entry)
 
     def note(self, found: Finding) -> None:
-        self.record(Noted(found))
+        self.record(Noted(escaped_finding(found)))
         if halts([found]):
             self._halt()
+
+    def leave_out(self, hosts: Iterable[str], findings: Iterable[Finding], during_launch: bool = False) -> None:
+        """Let go of these hosts. The run resumes if only they had halted it."""
+        entry = LeftOut(tuple(sorted(hosts)), tuple(map(escaped_finding, findings)), during_launch)
+        self.record(entry)
+        for host in entry.hosts:
+            self.fleet.drop(host)
+            self.closed.pop(host, None)
+        if not (halts(self.history.findings) or self.interrupted or self.overdue):
+            self._halted_at = math.inf
 
     def log(self, stream: str, text: str) -> None:
         self._logged_bytes += len(text)
         if self._logged_bytes < _MOST_LOG_BYTES:
-            self.folder.append(self.folder.logs[stream], text.encode(errors="replace"))
+            self.folder.log(stream, text)
 
     def _halt(self) -> None:
         self._halted_at = min(self._halted_at, time.monotonic())

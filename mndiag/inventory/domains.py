@@ -1,4 +1,4 @@
-"""Dividing a hall's hosts among its NVLink domains."""
+"""Dividing hosts among their NVLink domains. A domain is a rack, or one HGX server."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -9,8 +9,9 @@ from mndiag.findings import Finding, finding
 from mndiag.inventory.fabric import domain_of
 from mndiag.inventory.grouping import differing, grouped
 from mndiag.inventory.preflight import check_selection, preflight
-from mndiag.inventory.records import Inventory
-from mndiag.request.names import fold
+from mndiag.inventory.records import Gpu, Inventory
+from mndiag.inventory.skus import HGX_SKUS
+from mndiag.request.names import fold, host_of
 from mndiag.request.records import Request
 
 # What only matters among hosts that are to be tested together.
@@ -25,8 +26,11 @@ def request_for(inventory: Inventory, hosts: list[str]) -> Request:
     def theirs(names: tuple[str, ...]) -> tuple[str, ...]:
         return tuple(name for name in names if any(gpu.is_named_by((name,)) for gpu in gpus))
 
+    # Under Slurm a suggested command names no hosts, so it meets all of the job's domains again.
+    reach_options = (*request.reach_options, "--per-domain") if request.via_slurm else request.reach_options
     return replace(
         request,
+        reach_options=reach_options,
         hosts=tuple(host for host in request.hosts if host in wanted),
         users={host: user for host, user in request.users.items() if host in wanted},
         exclude=theirs(request.exclude),
@@ -36,14 +40,19 @@ def request_for(inventory: Inventory, hosts: list[str]) -> Request:
     )
 
 
+def _domain_name(gpu: Gpu) -> str | None:
+    domain = domain_of(gpu)
+    return f"host {gpu.host}" if domain == "" else domain
+
+
 def _domains(inventory: Inventory) -> dict[str, list[str]]:
-    """A host whose GPUs disagree goes where most of them are, and is refused there."""
-    votes = {
-        host: Counter(filter(None, map(domain_of, gpus)))
-        for host, gpus in grouped(inventory.active, lambda gpu: gpu.host).items()
-    }
+    """The hosts of each domain. A host whose GPUs disagree goes where most of them are, and is refused there."""
+    gpus = grouped(inventory.active, lambda gpu: gpu.host)
+    votes = {host: Counter(filter(None, map(_domain_name, own))) for host, own in gpus.items()}
+    # Only these make a whole domain alone. One tray of a rack does not.
+    servers = {gpu.host for gpu in inventory.active if domain_of(gpu) == "" or gpu.report.sku in HGX_SKUS}
     domains = grouped(filter(votes.get, votes), lambda host: votes[host].most_common(1)[0][0])
-    return {domain: hosts for domain, hosts in domains.items() if len(hosts) > 1}
+    return {domain: hosts for domain, hosts in domains.items() if len(hosts) > 1 or hosts[0] in servers}
 
 
 def divide(inventory: Inventory) -> dict[str, Request]:
@@ -76,6 +85,8 @@ def check_hall(inventory: Inventory) -> Iterator[Finding]:
     placed = {host for hosts in domains.values() for host in hosts}
     if strays := [host for host in inventory.reports if host not in placed]:
         apart = Inventory(request_for(inventory, strays), inventory.as_probed)
-        yield from (each for each in preflight(apart) if each.code not in _OF_A_DOMAIN)
-        if lone := apart.active_hosts:
+        findings = [each for each in preflight(apart) if each.code not in _OF_A_DOMAIN]
+        yield from findings
+        explained = {host_of(place) for each in findings if each.code == "fabric-not-up" for place in each.where}
+        if lone := [host for host in apart.active_hosts if host not in explained]:
             yield finding("lone-host", f"{fold(lone)}: in no NVLink domain with another host, and so not tested.", lone)

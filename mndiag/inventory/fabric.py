@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from mndiag.findings import Finding, finding
 from mndiag.inventory.grouping import grouped, hosts_of, ids, odd_ones_out, per_gpu, per_host
 from mndiag.inventory.records import Gpu, Inventory
+from mndiag.inventory.skus import HGX_SKUS, RACK_SKUS, SKUS
 from mndiag.request.names import fold
 from mndiag_workloads.host_report import FABRIC_COMPLETED, FABRIC_IN_PROGRESS, FABRIC_NOT_STARTED
 
@@ -32,7 +33,14 @@ def _not_up(gpu: Gpu) -> str | None:
     if fabric.state == FABRIC_COMPLETED and fabric.status:
         return f"registration with the fabric completed, but with NVML error {fabric.status}"
     words = {FABRIC_NOT_STARTED: "has not started", FABRIC_IN_PROGRESS: "is still in progress after a wait"}
-    return f"registration with the fabric {words[fabric.state]}" if fabric.state in words else None
+    if fabric.state in words:
+        return f"registration with the fabric {words[fabric.state]}"
+    if gpu.report.sku not in RACK_SKUS:
+        return None
+    expected = f"a {SKUS[gpu.report.sku].name} must join its rack's NVLink fabric"
+    if fabric.state != FABRIC_COMPLETED:
+        return f"{expected}, but NVML reports fabric state {fabric.state} (not supported)"
+    return f"{expected}, but its cluster UUID is all zeros" if fabric.cluster_uuid == _ZERO_UUID else None
 
 
 def _unhealthy(gpu: Gpu) -> str | None:
@@ -43,9 +51,15 @@ def _unhealthy(gpu: Gpu) -> str | None:
 
 
 def domain_of(gpu: Gpu) -> str | None:
-    """None where it is not known. Unrelated racks share clique IDs, and a zero UUID is shared with nobody."""
+    """The GPU's NVLink domain: empty if NVLink ends at its host, and None if it is not known.
+
+    Unrelated racks share clique IDs, so the cluster UUID is part of the name.
+    """
     fabric = gpu.report.fabric
-    if fabric is None or _not_up(gpu):
+    if fabric is None:
+        # An A100, or an old driver, does not answer the question.
+        return "" if gpu.report.sku in HGX_SKUS else None
+    if _not_up(gpu):
         return None
     if fabric.state != FABRIC_COMPLETED or fabric.cluster_uuid == _ZERO_UUID:
         return ""
@@ -61,7 +75,8 @@ def check_fabric(inventory: Inventory) -> Iterator[Finding]:
     apart = hosts_of(domains.pop("", []))
     if apart and several_hosts:
         message = f"{fold(apart)}: NVLink does not leave the host, as in an HGX server. IMEX cannot change that."
-        yield finding("no-multi-node-nvlink", message, apart)
+        remedy = "Add --per-domain, which tests each of these hosts on its own and compares them."
+        yield finding("no-multi-node-nvlink", message, apart, remedy)
     if len(domains) > 1:
         spread = "; ".join(f"{fold(hosts_of(gpus))} in {domain}" for domain, gpus in domains.items())
         message = f"The GPUs are in {len(domains)} NVLink domains: {spread}."

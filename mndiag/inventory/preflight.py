@@ -3,17 +3,23 @@
 from collections.abc import Iterator
 
 from mndiag.findings import Finding, counted, finding, quoted, suggestion
-from mndiag.inventory.fabric import check_fabric
+from mndiag.inventory.fabric import check_fabric, domain_of
 from mndiag.inventory.grouping import differing, grouped, hosts_of, ids, odd_ones_out, per_gpu
+from mndiag.inventory.memory import check_memory
 from mndiag.inventory.records import Gpu, Inventory
-from mndiag.inventory.skus import ELIGIBLE, sku_name
+from mndiag.inventory.skus import ELIGIBLE, option_name, sku_name
 from mndiag.inventory.software import check_software
 from mndiag.request.names import fold, host_of, listed
 from mndiag.request.records import MOST_GPUS
-from mndiag_workloads.testcases import MIB, buffers_per_gpu
 
-# For the context, the kernels and rounding to the allocation granule.
-_HEADROOM_MIB = 1024
+
+def _how_to_allow(sku: str | None, gpus: list[Gpu]) -> str | None:
+    if sku is None:
+        return None
+    remedy = f"To test these GPUs anyway, add --allow-sku {option_name(sku)}"
+    if all(domain_of(gpu) == "" for gpu in gpus):
+        return f"{remedy} --per-domain. Their NVLink ends at the host, so each host is tested on its own."
+    return f"{remedy}."
 
 
 def _skus(inventory: Inventory) -> Iterator[Finding]:
@@ -27,7 +33,7 @@ def _skus(inventory: Inventory) -> Iterator[Finding]:
         if sku not in eligible:
             names = ", ".join(map(sku_name, eligible))
             message = f"{fold(hosts_of(gpus))}: PCI device ID {sku_name(sku)} is not among the eligible {names}."
-            yield finding("unsupported-sku", message, hosts_of(gpus))
+            yield finding("unsupported-sku", message, hosts_of(gpus), _how_to_allow(sku, gpus))
 
 
 def _gpus(inventory: Inventory) -> Iterator[Finding]:
@@ -76,58 +82,52 @@ def _settings(inventory: Inventory) -> Iterator[Finding]:
     yield from differing("gpu-counts-differ", "The number of GPUs", counts, counts.get)
 
 
-def _buffers(inventory: Inventory) -> Iterator[Finding]:
-    size_mib = inventory.request.parameters.size_mib
-    buffers = buffers_per_gpu(inventory.request.parameters.testcases, len(inventory.active))
-    needed_mib = size_mib * buffers + _HEADROOM_MIB
-    # A busy GPU is reported as busy; what its user leaves free says nothing about the buffer.
-    free_mib = {
-        gpu.id: gpu.report.free_bytes // MIB
-        for gpu in inventory.active
-        if gpu.report.free_bytes is not None and not gpu.report.processes
-    }
-    if short := [name for name, free in free_mib.items() if free < needed_mib]:
-        least = min(short, key=free_mib.__getitem__)
-        most_mib = max(free_mib[least] - _HEADROOM_MIB, 0) // buffers
-        yield finding(
-            "buffer-too-large",
-            f"bufferSize={size_mib} needs {needed_mib} MiB on each GPU, for {buffers} buffers and a context, "
-            f"but {least} has {free_mib[least]} MiB free. At most bufferSize={most_mib} fits.",
-            short,
-        )
-
-
 def _unknown_names(inventory: Inventory, unseen: set[str]) -> Iterator[Finding]:
     """A name is let be if it could mean a GPU of the `unseen` hosts, as any UUID could."""
     request = inventory.request
+    excluded = {host.lower() for host in request.excluded_hosts}
     for option, names in (("--exclude", request.exclude), ("--focus", request.focus)):
         candidates = list(inventory.gpus.values()) if option == "--exclude" else inventory.included
+        hidden = unseen | excluded if option == "--exclude" else unseen
         for name in names:
-            if unseen and (name.lower().partition("/")[0] in unseen or name.upper().startswith("GPU-")):
+            if hidden and (name.lower().partition("/")[0] in hidden or name.upper().startswith("GPU-")):
                 continue
             if not any(gpu.is_named_by((name,)) for gpu in candidates):
                 hint = suggestion(name, [*ids(candidates), *request.hosts])
                 yield finding("unknown-gpu", f"{option} {quoted(name)} names no host or GPU of this run.{hint}")
 
 
+def _count(inventory: Inventory) -> Iterator[Finding]:
+    """The expected count may leave an excluded host out, or count it like the fullest host."""
+    request = inventory.request
+    found = sum(gpu.report.lost is None for gpu in inventory.gpus.values())
+    uncounted = [host for host in request.excluded_hosts if host not in inventory.reports]
+    assumed = len(uncounted) * max((len(report.driver.gpus) for report in inventory.reports.values()), default=0)
+    if request.expect_gpus not in (None, found, found + assumed):
+        stated = "the count expected" if request.policy else "--expect-gpus"
+        beside = f", and {assumed} assumed on the excluded {fold(uncounted)}" if uncounted else ""
+        message = f"{counted(found, 'working GPU')} found{beside}, but {stated} is {request.expect_gpus}."
+        yield finding("gpu-count", message)
+
+
 def check_selection(inventory: Inventory) -> Iterator[Finding]:
-    """But for misspelt names, this can only be judged once every host has shown its GPUs."""
+    """Check the request against the GPUs found. Most of it must wait until every host has shown its GPUs."""
     request, reports = inventory.request, inventory.reports
-    unseen = {host.lower() for host in request.hosts if host not in reports or not reports[host].driver.gpus}
-    yield from _unknown_names(inventory, unseen)
-    if unseen:
+    unseen = {host for host in request.contacted_hosts if host not in reports or not reports[host].driver.gpus}
+    yield from _unknown_names(inventory, {host.lower() for host in unseen})
+    if unseen - inventory.left_out:
         return
     if len(inventory.gpus) > MOST_GPUS:
         yield finding("too-large", f"The hosts have {len(inventory.gpus):,} GPUs, and the limit is {MOST_GPUS:,}.")
     if left_out := [name for name, gpu in inventory.gpus.items() if gpu.is_named_by(request.exclude)]:
         yield finding("gpu-excluded", f"Left out by --exclude, and not tested: {listed(left_out)}.", left_out)
-    gone = [name for name in request.earlier_gpus if name not in inventory.gpus and host_of(name) in request.hosts]
+    seen = reports.keys() - unseen
+    gone = [name for name in request.earlier_gpus if name not in inventory.gpus and host_of(name) in seen]
     if gone:
         yield finding("gpu-missing", f"In the run that is being retested, but not there now: {listed(gone)}.", gone)
-    found = sum(gpu.report.lost is None for gpu in inventory.gpus.values())
-    if request.expect_gpus not in (None, found):
-        stated = "the count expected" if request.policy else "--expect-gpus"
-        yield finding("gpu-count", f"{counted(found, 'working GPU')} found, but {stated} is {request.expect_gpus}.")
+    if unseen:
+        return
+    yield from _count(inventory)
     # A GPU off the bus is a Fail, not grounds for a refusal, so it counts here.
     target, total = request.parameters.target_pairs or 0, len(inventory.included)
     if request.parameters.all_pairs and total < 2:
@@ -138,5 +138,5 @@ def check_selection(inventory: Inventory) -> Iterator[Finding]:
 
 
 def preflight(inventory: Inventory) -> list[Finding]:
-    checks = [check_software, _skus, _gpus, check_fabric, _settings, _buffers, check_selection]
+    checks = [check_software, _skus, _gpus, check_fabric, _settings, check_memory, check_selection]
     return [each for check in checks for each in check(inventory)]

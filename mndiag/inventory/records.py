@@ -1,6 +1,6 @@
 """The GPUs of a run."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import cached_property
 
 from mndiag.inventory.allocation import allocated
@@ -24,8 +24,10 @@ class Gpu(Record, frozen=True):
 
 
 class Inventory:
-    def __init__(self, request: Request, reports: Mapping[str, HostReport]) -> None:
+    def __init__(self, request: Request, reports: Mapping[str, HostReport], left_out: Collection[str] = ()) -> None:
+        """`left_out` are the hosts that --keep-going left out before the run was planned."""
         self.request = request
+        self.left_out = frozenset(left_out)
         self.as_probed = {host: reports[host] for host in request.hosts if host in reports}
         self.reports = {
             host: allocated(each, request.slurm_gpus.get(host)) if request.via_slurm else each
@@ -44,8 +46,8 @@ class Inventory:
 
     @cached_property
     def active(self) -> list[Gpu]:
-        """Those that take part: not excluded, and on the bus."""
-        return [gpu for gpu in self.included if gpu.report.lost is None]
+        """Those that take part: not excluded, not left out, and on the bus."""
+        return [gpu for gpu in self.included if gpu.report.lost is None and gpu.host not in self.left_out]
 
     @cached_property
     def active_hosts(self) -> list[str]:

@@ -29,6 +29,18 @@ SKUS = {
     "20b2": Sku("A100 SXM", 12, 300),
 }
 
+# These sit in racks and must join a fabric. The others sit in HGX servers, whose NVLink ends at the host.
+RACK_SKUS = ("2941", "31c2", "31a1")
+HGX_SKUS = tuple(sku for sku in SKUS if sku not in RACK_SKUS)
+
+
+def option_name(sku: str) -> str:
+    """What --allow-sku calls a PCI device ID: `h100` for 2330."""
+    return SKUS[sku].name.split()[0].lower() if sku in SKUS else sku
+
+
+SKUS_BY_NAME = {name: tuple(sku for sku in SKUS if option_name(sku) == name) for name in map(option_name, SKUS)}
+
 
 def sku_name(sku: str | None) -> str:
     return f"{sku} ({SKUS[sku].name})" if sku in SKUS else sku or "unknown"

@@ -11,8 +11,9 @@ from mndiag_workloads.messages import Incident, Outcome, Soak, Soaked
 from mndiag_workloads.testcases import Copy
 from mndiag_workloads.wire import Message, Record
 
-# 2 added soaks, racks side by side and policies. A journal of format 1 is a valid one of format 2.
-FORMAT = 2
+# 2 added soaks, racks side by side and policies. 3 added hosts that are left out, and more steps in failures.
+# A journal of an earlier format is a valid one of the latest.
+FORMAT = 3
 
 
 class Opened(Message, frozen=True):
@@ -31,6 +32,16 @@ class Surveyed(Message, frozen=True):
 
 class Noted(Message, frozen=True):
     finding: Finding
+
+
+class LeftOut(Message, frozen=True):
+    """With --keep-going, the run goes on without these hosts."""
+
+    hosts: tuple[str, ...]
+    # What is wrong with them. It decides the exit status, but does not stop the run.
+    findings: tuple[Finding, ...]
+    # They were lost during the last launch, and may have caused its failures.
+    during_launch: bool = False
 
 
 class Domain(Record, frozen=True):
@@ -80,5 +91,17 @@ class Ended(Message, frozen=True):
 
 
 Entry = (
-    Opened | Surveyed | Noted | Divided | Planned | Launched | Outcome | Soaked | Monitored | Incident | Landed | Ended
+    Opened
+    | Surveyed
+    | Noted
+    | LeftOut
+    | Divided
+    | Planned
+    | Launched
+    | Outcome
+    | Soaked
+    | Monitored
+    | Incident
+    | Landed
+    | Ended
 )

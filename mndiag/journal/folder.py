@@ -13,6 +13,7 @@ from mndiag.findings import Finding, Refusal, finding, quoted
 from mndiag.journal.entries import FORMAT, Entry, Opened
 from mndiag.journal.history import History
 from mndiag.request.parameters import RUN_NAME
+from mndiag.request.undecodable import escaped
 from mndiag_workloads.wire import encode
 
 JOURNAL = "journal.jsonl"
@@ -46,6 +47,7 @@ class RunFolder:
     def __init__(self, log_dir: Path, run: str = RUN_NAME, name: str | None = None) -> None:
         """With a name, it is one domain's folder inside a run's."""
         self.logs = log_names(run)
+        self._imitates_nvbandwidth = run == RUN_NAME
         self.path = log_dir / (name or f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}")
         self.problem: Finding | None = None
         self.exists = False
@@ -72,7 +74,7 @@ class RunFolder:
                     link.unlink(missing_ok=True)
 
     def _failed(self, path: Path, error: OSError) -> None:
-        self.problem = self.problem or finding("cannot-write", f"Cannot write {path}: {error.strerror}.")
+        self.problem = self.problem or finding("cannot-write", escaped(f"Cannot write {path}: {error.strerror}."))
 
     def append(self, name: str, data: bytes) -> None:
         """Unbuffered, so that SIGKILL loses nothing."""
@@ -84,6 +86,12 @@ class RunFolder:
         except OSError as error:
             self._close(name)
             self._failed(self.path / name, error)
+
+    def log(self, stream: str, text: str) -> None:
+        """Add to a log. Where scripts look for NVBandwidth's lines, ours start with `#` to stay out of their way."""
+        if stream == "stdout" and self._imitates_nvbandwidth:
+            text = "".join(f"# {line}\n" for line in text.splitlines())
+        self.append(self.logs[stream], text.encode(errors="replace"))
 
     def record(self, entry: Entry) -> None:
         self.append(JOURNAL, encode(entry))

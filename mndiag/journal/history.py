@@ -14,6 +14,7 @@ from mndiag.journal.entries import (
     Entry,
     Landed,
     Launched,
+    LeftOut,
     Monitored,
     Noted,
     Opened,
@@ -21,8 +22,9 @@ from mndiag.journal.entries import (
     Surveyed,
 )
 from mndiag.journal.soak import SoakLog
+from mndiag.request.names import host_of
 from mndiag_workloads.host_report import HostReport
-from mndiag_workloads.messages import CRASH, Incident, Outcome, Soak, Soaked
+from mndiag_workloads.messages import CRASH, MISMATCH, Incident, Outcome, Soak, Soaked
 from mndiag_workloads.testcases import Copy
 
 Pair = tuple[str, str]
@@ -63,6 +65,10 @@ class History:
         self.before: dict[str, HostReport] = {}
         self.after: dict[str, HostReport] = {}
         self.findings: list[Finding] = []
+        # The hosts that --keep-going left out, and why. These findings are not among the others.
+        self.left_out: set[str] = set()
+        self.left_out_findings: list[Finding] = []
+        self._never_planned: set[str] = set()
         # A copy's ID is its place here: the planned ones first, then the confirmations.
         self.copies: list[Copy] = []
         self.planned: tuple[Copy, ...] = ()
@@ -94,6 +100,8 @@ class History:
                 self.findings.append(entry.finding)
                 if entry.finding.code == "interrupted" and self.request.via_slurm:
                     self._excuse_deaths()
+            case LeftOut():
+                self._leave_out(entry)
             case Divided():
                 self.domains = entry.domains
             case Planned():
@@ -112,6 +120,25 @@ class History:
                 self.ended = entry
             case Opened():
                 raise ValueError("a journal is opened once")
+
+    def _leave_out(self, entry: LeftOut) -> None:
+        self.left_out.update(entry.hosts)
+        self.left_out_findings += entry.findings
+        if not self.planned:
+            self._never_planned.update(entry.hosts)
+            self._inventory = None
+        if entry.during_launch:
+            launch = self.launches[-1]
+            launch.outcomes = list(filter(self._stands_after_a_loss, launch.outcomes))
+            launch.incidents = []
+            launch.landed = replace(launch.landed, trouble=None)
+
+    def _stands_after_a_loss(self, outcome: Outcome) -> bool:
+        """A dying host can fail any rank, so failed copies are run again. It cannot alter other hosts' data."""
+        if outcome.failure is None:
+            return True
+        hosts = map(host_of, self.copies[outcome.copy].ends)
+        return outcome.failure.error == MISMATCH and self.left_out.isdisjoint(hosts)
 
     def _excuse_deaths(self) -> None:
         """Slurm ends a job by signalling all its processes, so the ranks and mpirun died of that."""
@@ -134,8 +161,11 @@ class History:
             raise ValueError(f"copy {copy_id} was never planned")
 
     def inventory(self) -> Inventory:
-        self._inventory = self._inventory or Inventory(self.request, self.before)
+        self._inventory = self._inventory or Inventory(self.request, self.before, self._never_planned)
         return self._inventory
+
+    def left_out_gpus(self) -> set[str]:
+        return {gpu.id for gpu in self.inventory().included if gpu.host in self.left_out}
 
     def is_planned(self, copy: Copy) -> bool:
         return copy.id < len(self.planned)

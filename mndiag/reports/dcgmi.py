@@ -64,6 +64,18 @@ def halting_findings(result: Result) -> list[Finding]:
     return [each for each in result.findings if statuses([each]) - {Exit.FAIL, Exit.FILE}]
 
 
+def left_out_hosts(result: Result) -> list[str]:
+    """The hosts that --keep-going left out."""
+    return [host for each in result.findings if each.code == "host-left-out" for host in each.where]
+
+
+def why_incomplete(result: Result) -> str:
+    if not result.launches:
+        return "nothing was launched."
+    cause = "not all hosts were tested in full" if result.domains or left_out_hosts(result) else "the run ended early"
+    return f"{cause}. What had finished is below."
+
+
 def _mpi_error(result: Result, failures: list[Finding]) -> Error:
     causes = " ".join(each.message for each in failures)
     code = re.search(r"mpirun exited with status (\d+)", causes)

@@ -188,6 +188,7 @@ def render(result: Result) -> bytes:
     environment.globals |= {"result": result, "heatmap": heatmap, "plots": plots}
     page = environment.get_template("report.html").render(
         headline=_headline(result),
+        why_incomplete=dcgmi.why_incomplete(result),
         findings=_other_findings(result),
         racks=list(_racks(result)),
         alike_hosts=render_hosts(result),

@@ -56,7 +56,8 @@ def render_json(result: Result) -> bytes:
     if halting := dcgmi.halting_findings(result):
         causes = " ".join(each.message for each in halting)
         report["runtime_error"] = f"Error: Unable to complete multi-node diagnostic. {causes}\n"
-    else:
+    # After --keep-going a script needs the hosts, to look up the `host_id` of each result.
+    if not halting or dcgmi.left_out_hosts(result):
         hosts = [
             {
                 "dcgm_version": f"mndiag {result.version}",

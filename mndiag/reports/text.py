@@ -129,6 +129,8 @@ def _ending(result: Result) -> Iterator[str]:
         yield from _paragraph("Found: ", listed(map(culprit_title, result.culprits), 3))
     if result.run_dir:
         yield f"Run folder: {result.run_dir}"
+    if left_out := dcgmi.left_out_hosts(result):
+        yield f"Hosts left out: {fold(left_out)}"
     if result.suspect_hosts:
         yield f"Hosts under suspicion: {result.suspect_hosts}"
     if result.culprits:
@@ -148,8 +150,7 @@ def render_text(result: Result) -> str:
     lines = [_HEADLINES.get(result.status, "Multi-node diagnostic failed.")]
     lines += [SIMULATED] * result.simulated
     if result.launches and not result.complete:
-        cause = "not all hosts were tested in full" if result.domains else "the run ended early"
-        lines.append(f"INCOMPLETE: {cause}. What had finished is below.")
+        lines.append(f"INCOMPLETE: {dcgmi.why_incomplete(result)}")
     lines += _diagnosis(result)
     if result.launches or result.complete or result.domains:
         lines += ["", *render_table(result)]
@@ -176,7 +177,7 @@ def render_request(result: Result) -> str:
         if (
             value is not None
             and value not in ([], (), {})
-            and (value or not key.startswith(("simulated", "inventory", "per_domain", "via_slurm", "soak")))
+            and (value or not key.startswith(("simulated", "inventory", "per_domain", "via_slurm", "soak", "keep")))
         ):
             lines += _paragraph(
                 f"  {key}: ", " ".join(map(str, value)) if isinstance(value, list | tuple) else str(value)

@@ -42,7 +42,7 @@ class Request(Record, frozen=True):
     focus: tuple[str, ...] = ()
     # Executor and peer of the pairs to run again, or None outside --retest.
     retest: tuple[tuple[str, str], ...] | None = None
-    # GPUs that the earlier run could not pair at all.
+    # GPUs that the earlier run could not pair at all, and hosts that it left out without seeing their GPUs.
     retest_gpus: tuple[str, ...] = ()
     # All that the earlier run had: one that has gone fails the retest, and a new one is paired with all.
     earlier_gpus: tuple[str, ...] = ()
@@ -63,6 +63,18 @@ class Request(Record, frozen=True):
     slurm_gpus: dict[str, int] = {}  # noqa: RUF012
     # Set by `mndiag accept`.
     policy: Policy | None = None
+    keep_going: bool = False
+
+    @property
+    def excluded_hosts(self) -> tuple[str, ...]:
+        """The hosts that --exclude names whole."""
+        names = {name.lower() for name in self.exclude}
+        return tuple(host for host in self.hosts if host.lower() in names)
+
+    @property
+    def contacted_hosts(self) -> tuple[str, ...]:
+        excluded = set(self.excluded_hosts)
+        return tuple(host for host in self.hosts if host not in excluded)
 
     @property
     def size_bytes(self) -> int:

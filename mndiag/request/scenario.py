@@ -15,6 +15,8 @@ from mndiag_workloads.simulation.scenario import Fault, Scenario
 from mndiag_workloads.wire import Record
 
 _SKU = "[0-9A-Fa-f]{4}"
+# A GB200 and an H100.
+_DEFAULT_SKUS = {"rack": "2941", "host": "2330"}
 # For each kind: what `at` names, the other keys that it needs, and those that it may have.
 FAULT_KINDS: dict[str, tuple[Literal["gpu", "host"] | None, tuple[str, ...], tuple[str, ...]]] = {
     "dead_gpu": ("gpu", (), ("bystanders",)),
@@ -42,7 +44,8 @@ _VALUES = {
 class _File(Record, frozen=True):
     hosts: str | list[str] = "node[01-02]"
     gpus_per_host: Annotated[int, msgspec.Meta(ge=1, le=32)] = 4
-    sku: Annotated[str, msgspec.Meta(pattern=rf"^{_SKU}\Z")] = "2941"
+    sku: Annotated[str, msgspec.Meta(pattern=rf"^{_SKU}\Z")] | None = None
+    nvlink: Literal["rack", "host"] = "rack"
     seed: int = 1
     transport: Literal["local", "ssh"] = "local"
     seconds_per_transfer: Annotated[float, msgspec.Meta(ge=0, le=86400)] = 0.0
@@ -126,5 +129,6 @@ def load_scenario(name: str, hosts: tuple[Host, ...] | None, allocation: tuple[H
     except (ValueError, Refusal, RecursionError) as error:
         sentence = str(error) if str(error).endswith((".", "?")) else f"{error}."
         raise Refusal("bad-scenario", f"In {place}: {sentence}") from error
-    scenario = Scenario(file.gpus_per_host, file.sku, file.seed, file.seconds_per_transfer, tuple(faults))
+    sku = file.sku or _DEFAULT_SKUS[file.nvlink]
+    scenario = Scenario(file.gpus_per_host, sku, file.seed, file.seconds_per_transfer, tuple(faults), file.nvlink)
     return Rehearsal(hosts or own, file.transport == "ssh", scenario)

@@ -18,7 +18,7 @@ _NOT_ACCEPTED = frozenset(
     {
         "slow", "sag", "link-down", "link-degrading", "memory-errors", "throttled", "xid", "fabric-unhealthy",
         "drivers-differ", "gpu-counts-differ", "split-rack", "slow-rack", "gpu-gone",
-        "process-stuck", "waived", "untested", "gpu-excluded",
+        "process-stuck", "waived", "untested", "gpu-excluded", "host-excluded",
     }
 )  # fmt: skip
 

@@ -1,6 +1,5 @@
 """Explanations put into words: what is wrong, where, on what evidence, and what to do next."""
 
-import shlex
 import statistics
 from collections import Counter
 from collections.abc import Iterable
@@ -14,6 +13,7 @@ from mndiag.journal.evidence import Evidence
 from mndiag.journal.history import cell, unordered
 from mndiag.request.names import fold, host_of
 from mndiag.request.parameters import NVLOOM, Parameters
+from mndiag.request.undecodable import shell_word
 from mndiag.result.localise import Explanation
 from mndiag.result.records import Culprit, Part
 from mndiag.result.speed import Speed
@@ -168,6 +168,10 @@ def _command(culprit: Culprit, inventory: Inventory) -> str:
     words = ["mndiag", *["accept"] * (request.policy is not None)]
     words += [*["--hostList", hosts] * (not request.via_slurm), *request.reach_options]
     words += [word for name in request.exclude for word in ("--exclude", name)]
+    if request.per_domain:
+        words.append("--per-domain")
+    if request.keep_going:
+        words.append("--keep-going")
     words += _work(parameters) if request.policy is None else _acceptance(parameters)
     for option, value in (
         ("--min-bandwidth", request.min_gb_per_s),
@@ -176,13 +180,13 @@ def _command(culprit: Culprit, inventory: Inventory) -> str:
     ):
         words += [option, str(value)] * (value is not None)
     if parameters.soak_s:
-        return shlex.join(words)
+        return " ".join(map(shell_word, words))
     # Speed is judged against the other pairs, so they must run too.
     if culprit.kind in ("gpu", "pair", "host") and culprit.finding.code not in ("slow", "gpu-lost"):
         words += [word for place in culprit.where for word in ("--focus", place)]
     elif culprit.kind == "pair":
         words += ["-p", "bandwidth.targetNumPairs=-1"] * (not parameters.all_pairs and parameters.run != NVLOOM)
-    return shlex.join(words)
+    return " ".join(map(shell_word, words))
 
 
 def with_directions(culprit: Culprit, inventory: Inventory) -> Culprit:

@@ -1,12 +1,13 @@
 """One Result for the racks of a --per-domain run, each of which was judged as a run of its own."""
 
 import statistics
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from msgspec.structs import replace
 
-from mndiag.findings import Exit, Finding, finding, statuses
+from mndiag.findings import Exit, Finding, Severity, finding, halts, statuses
 from mndiag.inventory.grouping import grouped
+from mndiag.inventory.leaving_out import left_out_note, named_hosts
 from mndiag.journal.history import History
 from mndiag.request.names import fold, host_of
 from mndiag.request.records import Request
@@ -18,31 +19,66 @@ from mndiag_workloads.testcases import short_name
 
 # Healthy racks differ more than the GPUs of one rack do. This is still less than one link of 18.
 _RACK_DEVIATION_PERCENT = 5.0
+_SLOW_HOST_REMEDY = "Compare its clocks, power limits, links and fabric manager log with the other hosts'."
 
 
 def _rates(rack: Result) -> dict[str, float]:
     return rack.healthy_gb_per_s | (rack.soak.healthy_gb_per_s if rack.soak else {})
 
 
+def _medians(rates: Iterable[Mapping[str, float]]) -> dict[str, float]:
+    by_testcase = grouped((item for each in rates for item in each.items()), lambda item: item[0])
+    return {name: statistics.median_high(rate for _, rate in items) for name, items in by_testcase.items()}
+
+
+def _sku_of(rack: Result) -> str:
+    """The SKU that was tested. A host that was left out may have another."""
+    tested = {each.executor for each in rack.transfers}
+    return min(gpu.sku or "" for gpu in rack.gpus if gpu.id in tested)
+
+
 def _slow_racks(request: Request, racks: list[Result]) -> Iterator[Finding]:
     percent = request.max_deviation_percent or _RACK_DEVIATION_PERCENT
+    severity: Severity = "error" if request.max_deviation_percent else "warning"
     measured = [rack for rack in racks if _rates(rack) and request.measures_speed]
-    for peers in grouped(measured, lambda rack: min(gpu.sku for gpu in rack.gpus if gpu.sku)).values():
+    for peers in grouped(measured, _sku_of).values():
+        medians = _medians(map(_rates, peers))
         for rack in peers:
-            ratios = []
-            for testcase, rate in _rates(rack).items():
-                usual = statistics.median_high(_rates(each)[testcase] for each in peers if testcase in _rates(each))
-                ratios.append((rate / usual, testcase, rate, usual))
-            ratio, testcase, rate, usual = min(ratios)
+            ratio, testcase, rate = min((rate / medians[name], name, rate) for name, rate in _rates(rack).items())
             if ratio < 1 - percent / 100:
                 hosts = [host.name for host in rack.hosts]
+                kind, remedy = ("rack", None) if len(hosts) > 1 else ("host", _SLOW_HOST_REMEDY)
                 message = (
-                    f"The rack {fold(hosts)} is {100 * (1 - ratio):.1f}% slower than its peers: "
-                    f"{rate:.0f} against {usual:.0f} GB/s in {short_name(testcase)}."
+                    f"The {kind} {fold(hosts)} is {100 * (1 - ratio):.1f}% slower than its peers: "
+                    f"{rate:.0f} against {medians[testcase]:.0f} GB/s in {short_name(testcase)}."
                 )
-                yield finding(
-                    "slow-rack", message, hosts, severity="error" if request.max_deviation_percent else "warning"
-                )
+                yield finding("slow-rack", message, hosts, remedy, severity)
+
+
+def _merged(findings: Iterable[Finding]) -> Iterator[Finding]:
+    """One finding for all the hosts that have the same problem, though each was a domain of its own."""
+
+    def without_host(found: Finding) -> Finding:
+        if len(found.where) == 1 and "/" not in found.where[0] and found.message.startswith(f"{found.where[0]}: "):
+            return replace(found, where=(), message=found.message.removeprefix(found.where[0]))
+        return found
+
+    for shared, alike in grouped(dict.fromkeys(findings), without_host).items():
+        if len(alike) == 1:
+            yield alike[0]
+        else:
+            hosts = tuple(each.where[0] for each in alike)
+            yield replace(shared, where=hosts, message=fold(hosts) + shared.message)
+
+
+def _with_one_note(findings: list[Finding], racks: list[Result]) -> list[Finding]:
+    """For --keep-going: one note for the hosts that a rack left out, and for those that no launch included."""
+    launched = {host.name for rack in racks if rack.launches for host in rack.hosts}
+    hosts = {host for each in findings if halts([each]) for host in named_hosts(each)} - launched
+    hosts |= {host for each in findings if each.code == "host-left-out" for host in each.where}
+    if not (hosts and launched):
+        return findings
+    return [*(each for each in findings if each.code != "host-left-out"), left_out_note(hosts)]
 
 
 def judge_hall(history: History, run_dir: str | None, results: Mapping[str, Result]) -> Result:
@@ -68,6 +104,8 @@ def judge_hall(history: History, run_dir: str | None, results: Mapping[str, Resu
             )
         )
     findings += ending_findings(history)
+    if request.keep_going:
+        findings = _with_one_note(findings, racks)
     pairs = Pairs(*(sum(getattr(rack.pairs, count) for rack in racks) for count in Pairs.__struct_fields__))
     # A rack that was skipped qualifies nothing, so the others' pairs must not make the hall pass.
     judged = replace(pairs, passed=0) if any(rack.status == "Skip" for rack in racks) else pairs
@@ -75,18 +113,17 @@ def judge_hall(history: History, run_dir: str | None, results: Mapping[str, Resu
     verdict, status, complete = decide(findings, judged, excused, request.inventory_only)
     culprits += [culprit for rack in racks for culprit in rack.culprits]
     drain, suspect_hosts = hosts_to_drain(culprits)
-    rates = grouped((item for rack in racks for item in rack.healthy_gb_per_s.items()), lambda item: item[0])
     return replace(
         outline(history, run_dir, verdict, status, {gpu.id: gpu.status for rack in racks for gpu in rack.gpus} | lost),
         complete=complete,
         launches=sum(rack.launches for rack in racks),
         pairs=pairs,
-        healthy_gb_per_s={name: statistics.median_high(rate for _, rate in items) for name, items in rates.items()},
+        healthy_gb_per_s=_medians(rack.healthy_gb_per_s for rack in racks),
         transfers=tuple(each for rack in racks for each in rack.transfers),
         totals=tuple(each for rack in racks for each in rack.totals),
         confirmations=tuple(each for rack in racks for each in rack.confirmations),
         not_exercised=tuple(dict.fromkeys(each for rack in racks for each in rack.not_exercised)),
-        findings=by_severity(dict.fromkeys(findings)),
+        findings=by_severity(_merged(findings)),
         culprits=tuple(sorted(culprits, key=lambda each: each.finding.severity != "error")),
         drain=drain,
         suspect_hosts=suspect_hosts,

@@ -9,12 +9,14 @@ from msgspec.structs import replace
 from mndiag import __version__
 from mndiag.findings import Exit, Finding, counted, finding, halts, statuses
 from mndiag.inventory.fabric import domain_of
+from mndiag.inventory.leaving_out import left_out_note
 from mndiag.inventory.records import Inventory
 from mndiag.journal.evidence import Evidence
 from mndiag.journal.history import History, cell
 from mndiag.plan.recovery import given_up
 from mndiag.request.names import host_of, listed
 from mndiag.request.records import Request
+from mndiag.request.undecodable import escaped, escaped_finding
 from mndiag.result import culprits as blame
 from mndiag.result.acceptance import acceptance_findings, held_to
 from mndiag.result.diagnosis import diagnose
@@ -156,7 +158,7 @@ def outline(
     return Result(
         version=history.opened.version,
         simulated=request.simulate is not None,
-        run_dir=run_dir,
+        run_dir=run_dir and escaped(run_dir),
         started=history.opened.started,
         seconds=history.ended.seconds if history.ended else None,
         request=show_request(request),
@@ -182,7 +184,8 @@ def outline(
 def judge(history: History, run_dir: str | None) -> Result:
     request, inventory, evidence = history.request, history.inventory(), Evidence(history)
     speed, abandoned = Speed(evidence), given_up(evidence)
-    tally = Tally(evidence, speed, abandoned)
+    left_out = history.left_out_gpus()
+    tally = Tally(evidence, speed, dict.fromkeys(left_out, "its host was left out") | abandoned)
     soak = SoakReading(history, speed.healthy)
     culprits, health = _culprits(evidence, speed, abandoned, soak)
     findings = [
@@ -195,7 +198,13 @@ def judge(history: History, run_dir: str | None) -> Result:
         *_coverage_findings(inventory, tally, abandoned),
         *ending_findings(history),
     ]
-    findings += acceptance_findings(inventory, history.after if history.launches and not halts(findings) else None)
+    after = history.after if history.launches and not halts(findings) else None
+    findings += acceptance_findings(Inventory(request, history.before, history.left_out), after)
+    # The hosts that remained may have been tested in full, though the run as a whole is incomplete.
+    cut_off = sum(state == "Not Run" and not left_out.isdisjoint(pair) for pair, state in tally.pair_statuses.items())
+    *_, rest_is_complete = decide(findings, tally.pairs, tally.waived_pairs + cut_off)
+    if history.left_out:
+        findings += [*history.left_out_findings, left_out_note(history.left_out)]
     if not history.planned and not statuses(findings) and not request.inventory_only:
         reason = request.reason_to_skip or f"There is no pair to test among {counted(len(inventory.active), 'GPU')}."
         findings.append(finding("nothing-to-test", reason))
@@ -203,7 +212,8 @@ def judge(history: History, run_dir: str | None) -> Result:
     findings += list(soak.shortfall(findings))
     verdict, status, complete = decide(findings, tally.pairs, tally.waived_pairs, request.inventory_only)
 
-    gpu_statuses = tally.gpu_statuses(complete)
+    gpu_statuses = tally.gpu_statuses(rest_is_complete if history.left_out else complete)
+    gpu_statuses |= {gpu: "Not Run" for gpu in left_out if gpu_statuses.get(gpu) != "Fail"}
     gpu_statuses |= {
         each.where[0]: "Fail" for each in culprits if each.kind == "gpu" and each.finding.severity == "error"
     }
@@ -235,5 +245,5 @@ def without_run(findings: Sequence[Finding], simulated: bool, request: Request |
         request=show_request(request) if request else None,
         status="Error" if halts(findings) else "Skip",
         exit_status=int(status if halts(findings) else Exit.PASS),
-        findings=tuple(findings),
+        findings=tuple(map(escaped_finding, findings)),
     )

@@ -54,6 +54,8 @@ def _next_soak(evidence: Evidence, left_s: float) -> Soak | None:
 def next_move(history: History, left_s: float) -> Launch | Planned | Finding | None:
     """A launch, more copies to plan, or the reason to give up. `left_s` is the time to the deadline."""
     evidence = Evidence(history)
+    # To the planner, the GPUs of a host that was left out are as far out of reach as a stuck one.
+    evidence.stuck_gpus |= history.left_out_gpus()
     if (launch := next_launch(evidence)) is None:
         return confirmations(evidence) or (Launch(soak=soak) if (soak := _next_soak(evidence, left_s)) else None)
     if is_stuck(evidence):

@@ -181,6 +181,7 @@ def _crowded(briefing: Briefing) -> Callable[[Copy], bool]:
 
 def open_simulated(briefing: Briefing, simulation: Simulation) -> SimulatedGpu:
     scenario = msgspec.json.decode(simulation.scenario, type=Scenario)
-    gpus = [f"{host}/{index}" for host in simulation.hosts for index in range(scenario.gpus_per_host)]
+    hosts = (host_of(briefing.assignment.gpu),) if scenario.nvlink == "host" else simulation.hosts
+    gpus = [f"{host}/{index}" for host in hosts for index in range(scenario.gpus_per_host)]
     host, rack = Marks(briefing.folder), Marks(briefing.rack_folder)
     return SimulatedGpu(scenario, briefing.assignment.gpu, gpus, briefing.work, host, rack, _crowded(briefing))

@@ -17,6 +17,8 @@ IMPORT_ERROR = "CUDA_ERROR_INVALID_HANDLE"
 _PEAK_GB_PER_S = {("ce", True): 778.0, ("ce", False): 774.0, ("sm", True): 719.0, ("sm", False): 788.0}
 # No multicast rate is published; this is the kernel write's.
 _PEAK_GB_PER_S["multicast", True] = 719.0
+# H100, H200 and A100 have slower links. These are their shares of a GB200's rate.
+_SKU_SPEEDS = {"2330": 0.51, "2335": 0.51, "20b0": 0.355, "20b2": 0.355}
 _BOTH_WAYS = {"ce": 0.995, "sm": 0.9}
 _LATENCY_S = 1.7e-6
 _OVERHEAD_S = 2e-6
@@ -34,7 +36,9 @@ def _chance(scenario: Scenario, *keys: object) -> float:
 
 
 def imports_fail(scenario: Scenario, gpu: str, peer: str) -> bool:
-    return host_of(gpu) != host_of(peer) and scenario.find("imex_down", host_of(gpu), host_of(peer)) is not None
+    if host_of(gpu) == host_of(peer):
+        return False
+    return scenario.nvlink == "host" or scenario.find("imex_down", host_of(gpu), host_of(peer)) is not None
 
 
 def effect(scenario: Scenario, copy: Copy, launch: int, crowded: bool = False) -> Effect:
@@ -102,6 +106,7 @@ def sample_seconds(
     elif shape in ("bidirectional", "bisect", "soak"):
         speed *= _BOTH_WAYS[copy.engine]
     peak_gb_per_s = _PEAK_GB_PER_S[copy.engine, copy.executor == copy.source]
+    peak_gb_per_s *= _SKU_SPEEDS.get(scenario.value("sku", host_of(copy.executor), scenario.sku).lower(), 1.0)
     return timed_copies * (size_bytes / (peak_gb_per_s * 1e9) + _OVERHEAD_S) / speed
 
 

@@ -21,7 +21,7 @@ from mndiag_workloads.simulation.model import LINKS, links_down
 from mndiag_workloads.simulation.scenario import Scenario, host_of
 
 _FREE_BYTES = 188_000 << 20
-_CLUSTER = "5ca1ab1e-0000-4000-8000-000000000001"
+_CLUSTERS = {"rack": "5ca1ab1e-0000-4000-8000-000000000001", "host": str(uuid.UUID(int=0))}
 _HEALTHY_MASK = 0xAA
 _THERMAL_SLOWDOWN = 0x20
 _PCI_DOMAINS = (0x8, 0x9, 0x18, 0x19)
@@ -52,6 +52,7 @@ def _gpu(scenario: Scenario, gpu: str, tray: int, used: bool) -> GpuReport:
         return GpuReport(index, lost="GPU is lost")
     name = _uuid(scenario, gpu)
     clique = int(scenario.value("clique", host, "32766"))
+    cluster = scenario.value("cluster", host, _CLUSTERS[scenario.nvlink])
     return GpuReport(
         index,
         uuid=name,
@@ -66,7 +67,7 @@ def _gpu(scenario: Scenario, gpu: str, tray: int, used: bool) -> GpuReport:
         persistent=True,
         prohibited=False,
         processes=(Process(4242, "simulated", "python train.py"),) if scenario.find("busy", gpu) else (),
-        fabric=Fabric(FABRIC_COMPLETED, 0, scenario.value("cluster", host, _CLUSTER), clique, _HEALTHY_MASK),
+        fabric=Fabric(FABRIC_COMPLETED, 0, cluster, clique, _HEALTHY_MASK),
         health=_health(scenario, gpu, used),
     )
 
@@ -89,11 +90,12 @@ def read_driver(scenario: Scenario, host: str, tray: int, has_carried_traffic: C
     branch = int(version.partition(".")[0])
     cuda_version = next(cuda for first, cuda in _CUDA_OF_BRANCH if branch >= first)
     gpus = [] if scenario.find("no_gpus", host) else [f"{host}/{i}" for i in range(scenario.gpus_per_host)]
+    has_imex = scenario.nvlink == "rack"
     return Driver(
         version,
         cuda_version,
         tuple(_gpu(scenario, gpu, tray, has_carried_traffic(gpu)) for gpu in gpus),
-        imex_channels=() if scenario.find("no_imex_channel", host) else (0,),
+        imex_channels=(0,) if has_imex and not scenario.find("no_imex_channel", host) else (),
         bindings_major=cuda_version // 1000,
-        imex_state="READY",
+        imex_state="READY" if has_imex else None,
     )

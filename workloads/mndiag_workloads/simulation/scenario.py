@@ -1,6 +1,6 @@
 """A simulated rack and its faults, with host ranges already expanded."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 import msgspec
 
@@ -26,6 +26,8 @@ class Scenario(Record, frozen=True):
     seed: int = 1
     seconds_per_transfer: float = 0.0
     faults: tuple[Fault, ...] = ()
+    # How far NVLink reaches. "host" is an HGX server.
+    nvlink: Literal["rack", "host"] = "rack"
 
     def find(self, kind: str, *places: str) -> Fault | None:
         """The first fault of that kind at any of these GPUs or hosts."""

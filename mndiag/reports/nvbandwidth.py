@@ -1,0 +1,136 @@
+"""The rates in NVBandwidth's text layout, which scripts written for dcgmi read from the stdout log."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from mndiag.inventory.grouping import grouped
+from mndiag.inventory.records import Inventory
+from mndiag.reports import dcgmi
+from mndiag.reports.text import as_text
+from mndiag.request.names import fold, host_of
+from mndiag.result.records import GpuResult, Result, Total, Transfer
+from mndiag_workloads.testcases import TESTCASES, Testcase
+
+_CELL_WIDTH = 10
+_Cells = Mapping[tuple[int, int], float]
+
+
+class _Matrix(NamedTuple):
+    description: str
+    row_labels: Sequence[str]
+    columns: int
+    cells: _Cells
+    # Added to the testcase's name in the SUM line.
+    suffix: str = ""
+
+
+def _padded(rank: int, count: int) -> str:
+    return str(rank).rjust(len(str(count - 1)))
+
+
+def _numbered(count: int) -> list[str]:
+    return [f"{row:2}" for row in range(count)]
+
+
+def _both_ways(testcase: Testcase, count: int, cells: _Cells) -> Iterator[_Matrix]:
+    """The row's copy, the column's copy, and their sum. NVBandwidth says CPU here, and Read for CE writes."""
+    back = {(column, row): rate for (row, column), rate in cells.items()}
+    total = {place: rate + back[place] for place, rate in cells.items() if place in back}
+    word = "Read" if testcase.engine == "ce" else testcase.direction.capitalize()
+    for title, suffix, own in (
+        (f"{word}1", f"_{testcase.direction}1", cells),
+        (f"{word}2", f"_{testcase.direction}2", back),
+        ("Total", "_total", total),
+    ):
+        description = f"memcpy {testcase.engine.upper()} CPU(row) <-> GPU(column) {title} bandwidth (GB/s)"
+        yield _Matrix(description, _numbered(count), count, own, suffix)
+
+
+def _sound_totals(testcase: Testcase, transfers: list[Transfer], totals: list[Total]) -> list[Total]:
+    """A step with a rate that no link can carry has a total too, but it failed."""
+    failed = [each for each in transfers if each.status == "Fail"]
+    spoilt = {each.peer if testcase.shape == "fan" else each.source for each in failed}
+    return [total for total in totals if (total.where[0] not in spoilt if total.where else not spoilt)]
+
+
+def _matrices(
+    testcase: Testcase, ranks: Mapping[str, int], transfers: list[Transfer], totals: list[Total]
+) -> Iterator[_Matrix]:
+    """As in NVBandwidth, the row executes the copy, whichever way the description's arrow points."""
+    count, is_read = len(ranks), testcase.direction == "read"
+    cells = {
+        (ranks[each.executor], ranks[each.peer]): figure
+        for each in transfers
+        if each.status == "Pass" and (figure := each.gb_per_s or each.latency_ns)
+    }
+    if testcase.engine == "latency":
+        yield _Matrix("Device to Device Latency SM GPU(row) <-> GPU(column) (ns)", _numbered(count), count, cells)
+    elif testcase.shape == "pair":
+        description = f"memcpy {testcase.engine.upper()} GPU(row) {'->' if is_read else '<-'} GPU(column) bandwidth"
+        yield _Matrix(f"{description} (GB/s)", _numbered(count), count, cells)
+    elif testcase.shape == "bidirectional":
+        yield from _both_ways(testcase, count, cells)
+    elif testcase.shape == "bisect":
+        pairs = sorted((ranks[each.executor], ranks[each.peer]) for each in transfers)
+        labels = [f"{_padded(executor, count)}->{_padded(peer, count)}" for executor, peer in pairs]
+        column = {(row, 0): cells[pair] for row, pair in enumerate(pairs) if pair in cells}
+        yield _Matrix("Bisect benchmarking, simultaneous write CE BW", labels, 1, column)
+    elif testcase.shape == "all-broadcast":
+        cells = {(0, 0): totals[0].gb_per_s} if _sound_totals(testcase, transfers, totals) else {}
+        yield _Matrix("multicast SM All -> All Gpus total bandwidth (GB/s)", _numbered(1), 1, cells)
+    else:
+        cells = {(0, ranks[total.where[0]]): total.gb_per_s for total in _sound_totals(testcase, transfers, totals)}
+        if testcase.shape == "fan":
+            description = f"memcpy SM All Gpus {'<-' if is_read else '->'} GPU(column)"
+        else:
+            description = "multicast SM GPU(column) -> All Gpus"
+        yield _Matrix(f"{description} total bandwidth (GB/s)", _numbered(1), count, cells)
+
+
+def _matrix_lines(name: str, matrix: _Matrix) -> Iterator[str]:
+    rows = [["N/A".rjust(_CELL_WIDTH)] * matrix.columns for _ in matrix.row_labels]
+    for (row, column), figure in matrix.cells.items():
+        rows[row][column] = f"{figure:{_CELL_WIDTH}.2f}"
+    yield matrix.description
+    yield " " * len(matrix.row_labels[0]) + "".join(f"{column:{_CELL_WIDTH}}" for column in range(matrix.columns))
+    for label, cells in zip(matrix.row_labels, rows, strict=True):
+        yield label + "".join(cells)
+    yield from ("", f"SUM {name}{matrix.suffix} {sum(matrix.cells.values()):.2f}", "")
+
+
+def _testcase_lines(
+    testcase: Testcase, ranks: Mapping[str, int], transfers: list[Transfer], totals: list[Total]
+) -> Iterator[str]:
+    if all(each.status == "Skip" for each in transfers):
+        yield from (f"Waived: {testcase.name}: {transfers[0].reason}", "")
+        return
+    yield f"Running {testcase.name}."
+    for matrix in _matrices(testcase, ranks, transfers, totals):
+        yield from _matrix_lines(testcase.name, matrix)
+    if missing := sum(each.status in ("Fail", "Not Run") for each in transfers):
+        yield from (f"Error: {missing} of {len(transfers)} transfers failed or did not run, and are shown as N/A.", "")
+
+
+def _process_line(rank: str, gpu: GpuResult, inventory: Inventory) -> str:
+    name = inventory.gpus[gpu.id].report.name or "unknown"
+    address = (gpu.pci_bus_id or "unknown").partition(".")[0].lower()
+    return f"Process {rank} ({host_of(gpu.id)}): device {dcgmi.gpu_index(gpu)}: {name} ({address})"
+
+
+def render_nvbandwidth(result: Result, inventory: Inventory) -> str:
+    """The text for one NVLink domain. Only a transfer that passed has a figure."""
+    by_name = grouped((each for each in result.transfers if each.testcase in TESTCASES), lambda each: each.testcase)
+    if not by_name or not result.launches:
+        return ""
+    paired = {each.source for each in result.transfers} | {each.destination for each in result.transfers}
+    gpus = [gpu for _, own in dcgmi.hosts_with_gpus(result) for gpu in own if gpu.id in paired]
+    ranks = {gpu.id: rank for rank, gpu in enumerate(gpus)}
+    totals = grouped(result.totals, lambda total: total.testcase)
+    heading = f"mndiag {result.version} measured these rates on {fold(map(host_of, ranks))}; NVBandwidth did not run."
+    if result.simulated:
+        heading += " They are SIMULATED."
+    lines = [heading, "", *(_process_line(_padded(ranks[gpu.id], len(gpus)), gpu, inventory) for gpu in gpus), ""]
+    for name in inventory.request.parameters.testcases:
+        if name in by_name:
+            lines += _testcase_lines(TESTCASES[name], ranks, by_name[name], totals.get(name, []))
+    return as_text(lines)
