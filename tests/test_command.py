@@ -85,7 +85,7 @@ def test_pair_mode_ignores_a_target_of_no_pairs(mndiag):
         ((*UNREACHED, "--hostEngineAddress", "n3"), 254, "not one of the hosts"),
         ((*UNREACHED, "--gpuPairs", "some"), 255, "exactly 'all'"),
         ((*UNREACHED, "--step-timeout", "nan"), 255, "above 0"),
-        ((*UNREACHED, "--allow-sku", "H100"), 255, "four hex digits"),
+        ((*UNREACHED, "--allow-sku", "H1000"), 255, "four hex digits"),
         ((*UNREACHED, "--focus", "n7"), 255, "not a host of this run"),
         ((*UNREACHED, "--ssh-config", "none-such"), 255, "none-such"),
         ((*UNREACHED, "--gpuPairs", "all", "--min-bandwidth", "700"), 255, "would judge nothing"),

@@ -118,7 +118,7 @@ def test_a_misspelt_exclusion_launches_nothing(mndiag, tmp_path):
 
 def test_an_unreachable_host_excuses_only_the_names_that_could_be_its_own(mndiag, tmp_path):
     scenario = hall(tmp_path, {"kind": "unreachable", "at": "r3n2"})
-    names = ("R3N2", "r3n2/1", gpu_uuid("any"), "r1n1/9")
+    names = ("R3N2/0", "r3n2/1", gpu_uuid("any"), "r1n1/9")
     run = mndiag("--simulate", scenario, "--per-domain", "-j", *(f"--exclude={name}" for name in names))
     refused = [each["message"].split()[1][1:-1] for each in run.result["findings"] if each["code"] == "unknown-gpu"]
     assert (refused, run.result["launches"], "ssh-failed" in run.codes()) == (["r1n1/9"], 0, True)

@@ -164,6 +164,22 @@ def test_a_dead_sshd_and_a_missing_fabric_on_real_hosts(rig, tmp_path):
     assert [host.leftovers() for host in rig.hosts] == [[], [], []]
 
 
+@pytest.mark.exhaustive
+def test_a_host_behind_a_firewall_is_left_out(rig, tmp_path):
+    rig.configure({}, gpus=1)
+    rig.hosts[0].run(
+        "nft add table inet wall; nft add chain inet wall in '{ type filter hook input priority 0; }';"
+        "nft add rule inet wall in iif eth0 ct state new tcp dport != 22 reject"
+    )
+    try:
+        refused = rig.start(tmp_path, "inventory", "--hostList", "node[01-03]", "-j").finish()
+        run = rig.start(tmp_path, "--hostList", "node[01-03]", "--keep-going", "-j", *SMALL).finish()
+    finally:
+        rig.hosts[0].run("nft delete table inet wall")
+    assert (refused.status, refused.finding("network-blocked")["where"]) == (249, ["node01"])
+    assert (run.status, run.codes(), run.result["pairs"]) == (249, ["network-blocked", "host-left-out"], pairs(2, 2))
+
+
 def test_an_excluded_first_host_is_not_contacted(rig, tmp_path):
     rig.configure({}, gpus=1)
     rig.hosts[0].at_login(f"touch {tmp_path}/contacted")

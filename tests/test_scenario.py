@@ -10,7 +10,7 @@ from tests.command import write_scenario
 def test_built_in_scenarios_load(name):
     rehearsal = load_scenario(name, None)
     assert len(rehearsal.hosts) == {"healthy": 2, "nvl72": 18}.get(name, 3)
-    assert bool(rehearsal.scenario.faults) == (name not in ("healthy", "nvl72"))
+    assert bool(rehearsal.scenario.faults) == (name not in ("healthy", "nvl72", "hgx"))
 
 
 def test_the_commands_hosts_outrank_the_files_and_ranges_expand(tmp_path):

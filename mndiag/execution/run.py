@@ -8,14 +8,14 @@ import time
 from msgspec.structs import replace
 
 from mndiag.execution.bridge import Bridge
+from mndiag.execution.connectivity import Connectivity, prove_connectivity
 from mndiag.execution.launch import Flight, Site
+from mndiag.execution.losses import HostLosses
 from mndiag.execution.progress import Progress
 from mndiag.execution.signals import Signals
-from mndiag.findings import Exit, Finding, finding, halts, statuses
+from mndiag.findings import Finding, finding
 from mndiag.hosts.fleet import Fleet
 from mndiag.hosts.reach import Reach, start_agent
-from mndiag.hosts.session import Closed, session_findings
-from mndiag.inventory.leaving_out import hosts_to_leave_out, named_hosts
 from mndiag.inventory.preflight import preflight
 from mndiag.journal.entries import Planned, Surveyed
 from mndiag.journal.folder import RunFolder
@@ -26,7 +26,7 @@ from mndiag.request.records import MOST_TRANSFERS
 from mndiag.request.undecodable import escaped
 from mndiag.result.moves import next_move
 from mndiag_workloads.host_report import HostReport
-from mndiag_workloads.messages import Begin, EndLaunch, Farewell, LaunchEnded, Report, Simulation, Survey, Welcome
+from mndiag_workloads.messages import Begin, Farewell, Report, Simulation, Survey, Welcome
 from mndiag_workloads.processes import describe
 from mndiag_workloads.wire import Record
 
@@ -35,7 +35,6 @@ _SURVEY_BY_S = 6.5
 _FAREWELL_BY_S = 8.5
 _SURVEY_LIMIT_S = 50
 _FAREWELL_LIMIT_S = 12
-_END_LAUNCH_LIMIT_S = 20
 
 
 class Access(Record, frozen=True):
@@ -70,11 +69,15 @@ class Run:
         self._history = history
         self._sockets: dict[str, str] = {}
         self._holders: dict[str, str] = {}
+        self._losses = HostLosses(self._bridge, access.reach, self._sockets)
+        self._network = Connectivity(networks=access.networks)
 
     def carry_out(self) -> None:
         try:
             if self._history.before or self.survey():
                 self._preflight()
+                if not self._access.reach.all_local:
+                    self._check_network()
             if not self._bridge.halted and not self._request.inventory_only:
                 self._test()
         finally:
@@ -141,48 +144,25 @@ class Run:
             for host, held_by in self._holders.items()
         ]
         findings = reserved + preflight(self._history.inventory())
-        while self._leave_out(findings):
-            findings = self._still_relevant(reserved + preflight(self._history.inventory()))
+        while self._losses.leave_out(findings):
+            findings = self._losses.still_relevant(reserved + preflight(self._history.inventory()))
         for found in findings:
             self._bridge.note(found)
 
-    def _still_relevant(self, findings: list[Finding]) -> list[Finding]:
-        """Without those that were recorded when their hosts were left out."""
-        history = self._history
-        return [
-            each
-            for each in findings
-            if each not in history.left_out_findings
-            and not (halts([each]) and each.where and named_hosts(each) <= history.left_out)
-        ]
-
-    def _leave_out(self, findings: list[Finding], during_launch: bool = False) -> bool:
-        """With --keep-going, leave out the hosts that these findings refuse or whose sessions ended. False if none."""
+    def _check_network(self) -> None:
+        """Prove that the hosts can connect to each other, and choose MPI's network."""
         bridge = self._bridge
-        if not self._request.keep_going or bridge.interrupted:
-            return False
-        findings = [*self._session_findings(bridge.closed), *findings]
-        candidates = set(self._history.inventory().active_hosts) - self._history.left_out
-        if not (hosts := hosts_to_leave_out(findings, candidates)):
-            return False
-        # Failed hardware is not among the causes: it is noted, and diagnosed, as on any other host.
-        causes = [each for each in findings if each.where and named_hosts(each) <= hosts]
-        bridge.leave_out(hosts, (each for each in causes if statuses([each]) != {Exit.FAIL}), during_launch)
-        if not self._history.launches:
-            self._sockets = {host: path for host, path in self._sockets.items() if host not in hosts}
-        return True
+        while not bridge.halted and self._history.inventory().active_hosts:
+            hosts = self._history.inventory().active_hosts
+            self._network = prove_connectivity(bridge, hosts, self._first_of(hosts), self._access.networks)
+            if not self._losses.leave_out_after_network_check(self._network.findings):
+                for found in self._network.findings:
+                    bridge.note(found)
+                return
 
-    def _outlive_lost_hosts(self, during_launch: bool) -> None:
-        """With --keep-going, leave out the hosts that were lost, and make the others ready for a new launch."""
-        bridge = self._bridge
-        while bridge.closed and self._leave_out([], during_launch):
-            for host in self._fleet.hosts:
-                self._fleet.send(host, EndLaunch())
-            silent = bridge.gather(
-                self._fleet.hosts, lambda _, report: isinstance(report, LaunchEnded), _END_LAUNCH_LIMIT_S, _SURVEY_BY_S
-            )
-            for host in silent:
-                bridge.expel(host, "its agent did not confirm the end of the launch")
+    def _first_of(self, hosts: list[str]) -> str:
+        """The host for mpirun: the chosen one, unless that is excluded or left out."""
+        return self._access.first_host if self._access.first_host in hosts else hosts[0]
 
     def _test(self) -> None:
         bridge, history = self._bridge, self._history
@@ -210,6 +190,7 @@ class Run:
     def _launch_all(self) -> bool:
         """Launch until nothing is left to run. False if the run halted first."""
         bridge, history = self._bridge, self._history
+        sockets = self._sockets if self._access.reach.all_local else None
         while (move := next_move(history, bridge.deadline_at - time.monotonic())) is not None:
             if isinstance(move, Planned):
                 bridge.record(move)
@@ -224,25 +205,12 @@ class Run:
             self._progress.expect(len(move.copies))
             self._progress.begin_soak(move.soak)
             earlier_launches = len(history.launches)
-            finished = Flight(bridge, move, self._site(), self._progress).fly()
-            self._outlive_lost_hosts(during_launch=len(history.launches) > earlier_launches)
+            site = Site(self._first_of(self._fleet.hosts), sockets, self._network.networks, self._network.mpi_settings)
+            finished = Flight(bridge, move, site, self._progress).fly()
+            self._losses.leave_out_after_launch(during_launch=len(history.launches) > earlier_launches)
             if not finished and bridge.halted:
                 return False
         return True
-
-    def _site(self) -> Site:
-        """mpirun runs on the chosen host, or on the first that is left if that one is excluded or left out."""
-        access, hosts = self._access, self._fleet.hosts
-        first_host = access.first_host if access.first_host in hosts else hosts[0]
-        return Site(first_host, self._sockets if access.reach.all_local else None, access.networks)
-
-    def _session_findings(self, closed: dict[str, Closed]) -> list[Finding]:
-        """A session that ended before its agent's welcome is a failed login, not a lost host."""
-        endings = {
-            host: Closed("ssh-failed", each.reason) if each.code == "host-lost" and host not in self._sockets else each
-            for host, each in closed.items()
-        }
-        return list(session_findings(endings, self._request.users, self._access.reach))
 
     def _take_farewell(self, host: str, report: Report) -> bool:
         if not isinstance(report, Farewell):
@@ -265,7 +233,7 @@ class Run:
         ):
             # Slurm ends the agents with the job, and some may go before it has said why.
             lost = {host: each for host, each in bridge.closed.items() if each.code == "interrupted"}
-        for found in self._session_findings(lost):
+        for found in self._losses.findings_for(lost):
             bridge.note(found)
         if self._sockets and self._history.launches:
             message = f"{fold(self._sockets)}: it could not be confirmed that nothing of this run is left there."
