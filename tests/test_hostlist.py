@@ -119,6 +119,7 @@ def test_files_as_people_save_them(tmp_path, data):
         (b"n1\n\nn2 n3\n", "line 3"),
         (b'"n1""n2"\n', "line 1"),
         (b"n1#2\n", "line 1"),
+        (b"hostname,rack\nn1\tspare,7\n", "line 2.*tab inside"),
         (b"n1\nN1\n", "line 2.*twice"),
         (b"n1 slots=four\n", "line 1"),
         (b"n1\nn\xe92\n", "line 2"),

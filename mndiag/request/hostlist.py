@@ -200,6 +200,8 @@ class _Table(NamedTuple):
             raise _BadEntry("it has more cells than there are headings")
         if not _clean_line(cell := "".join(cells[self.host_column : self.host_column + 1])):
             raise _BadEntry(f"it has no host in column {self.host_column + 1}")
+        if _has_columns(cell):
+            raise _BadEntry(f"its cell in column {self.host_column + 1} has a tab inside")
         if cell.strip().lower() in ("total", "sum"):
             raise _BadEntry("it is a row of totals, not a host; remove it")
         return cell
