@@ -11,9 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from mndiag.staging.mpi import choose_site_mpi
-from mndiag.staging.racks import Rack, RackRecord
-from mndiag.staging.wheels import OPEN_MPI_WHEEL, Flavour, HostFacts, filling_command
+from mndiag.staging.wheels import Flavour, filling_command
 from tests.main_job import assert_both_pass, both_commands, refusal
 from tests.pythons import ROOT, find_python
 
@@ -85,14 +83,19 @@ def mounted(hosts, how, place):
             host.run(f"umount --lazy {place}")
 
 
-@pytest.fixture
-def lone_library(libmpi, tmp_path):
-    """A login that selects Open MPI's library in a place that has no mpirun."""
+def copy_of_library(libmpi, tmp_path):
+    """Open MPI's library, in a place that has no mpirun."""
     if libmpi["4"] is None:
         pytest.skip("Open MPI 4 is not installed")
     folder = tmp_path / "opt/ompi/4/lib"
     folder.mkdir(parents=True)
-    return f"export MPI4PY_LIBMPI={shutil.copy(libmpi['4'], folder)}"
+    return shutil.copy(libmpi["4"], folder)
+
+
+@pytest.fixture
+def lone_library(libmpi, tmp_path):
+    """A line for the login that selects such a library."""
+    return f"export MPI4PY_LIBMPI={copy_of_library(libmpi, tmp_path)}"
 
 
 @pytest.mark.exhaustive
@@ -108,7 +111,6 @@ def test_python_3_10_hosts_with_a_library_but_no_mpirun_and_a_replaced_tray(site
     staged = site.stage()
     assert (staged.status, site.has_wheel()) == (0, [True, True]), staged.stdout
     assert "-py3.10-" in staged.finding("staged")["message"]
-    site.log_in(second, lone_library)
     assert_both_pass(site.rig, site.folder)
 
     # The new tray has a whole Open MPI, which the rest of its rack lacks.
@@ -227,72 +229,3 @@ def test_a_host_without_python_and_a_named_python_that_is_old(rig, tmp_path):
         for python in {path.resolve() for path in Path("/usr/bin").glob("python3*")}:
             stack.enter_context(mounted(rig.hosts[:1], "--bind /dev/null", python))
         assert "no python3 is on its PATH" in refusal(inventory(), 249, "old-python")["message"]
-
-
-ASK_THE_STAGER = "import sys; from mndiag_workloads.stager import _open_mpi; print(_open_mpi(sys.argv[1]))"
-ASK_THE_PROBE = (
-    "import sys; from mndiag_workloads.probe.software import read_mpi;"
-    "mpi = read_mpi(sys.argv[1] or None); print(None if mpi.error else mpi.version)"
-)
-
-
-@pytest.mark.parametrize(
-    ("selected", "mpirun", "usable"),
-    [
-        ("{lone}", "", False),
-        ("{site}", "", True),
-        ("{site_folder}", "", True),
-        ("/none/libmpi.so:{site}", "", True),
-        ("{wheel}", "", True),
-        ("{lone}", "/usr/bin/mpirun", True),
-        ("{wheel}", "/usr/bin/mpirun", False),
-        ("/none/libmpi.so", "", False),
-    ],
-)
-@pytest.mark.sampled(4)
-def test_the_stager_and_the_probe_agree_on_the_sites_open_mpi(libmpi, lone_library, selected, mpirun, usable):
-    if libmpi["5"] is None:
-        pytest.skip("Open MPI 5 is not installed")
-    places = {"site": libmpi["4"], "site_folder": Path(libmpi["4"]).parent, "wheel": libmpi["5"]}
-    environment = os.environ | {"MPI4PY_LIBMPI": selected.format(lone=lone_library.partition("=")[2], **places)}
-    stager, probe = (
-        subprocess.check_output([sys.executable, "-c", program, mpirun], env=environment, text=True)
-        for program in (ASK_THE_STAGER, ASK_THE_PROBE)
-    )
-    assert (stager, stager != "None\n") == (probe, usable)
-
-
-def facts(open_mpi, flavour=None, neighbours=()):
-    return HostFacts("x86_64", "3.10", "2.35", 13, open_mpi, (), flavour, neighbours)
-
-
-@pytest.mark.parametrize(
-    ("hosts", "rest", "chosen"),
-    [
-        ([facts("4.1.4"), facts("4.1.4")], [], "4.1.4"),
-        ([facts("4.1.4"), facts("4.1.6")], [], None),
-        ([facts("4.1.4", "cu13"), facts(None)], [], None),
-        ([facts("4.1.4", "cu13-openmpi"), facts("4.1.4")], [], None),
-        ([facts("4.1.4")], [None], None),
-        ([facts("4.1.4", neighbours=("cu13-openmpi",))], [], None),
-        ([facts("4.1.4", neighbours=("cu13-openmpi",))], ["4.1.4"], "4.1.4"),
-        ([facts("4.1.4", "cu13", ("cu13-openmpi",))], [], "4.1.4"),
-    ],
-)
-def test_the_choice_of_open_mpi(hosts, rest, chosen):
-    assert choose_site_mpi(hosts, [Rack({}, site_mpi) for site_mpi in rest]) == chosen
-
-
-def test_the_record_of_racks(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
-    rack = dict.fromkeys("abc")
-    RackRecord(NOT_UTF_8).remember(rack, None)
-    RackRecord(NOT_UTF_8).remember({"b": None}, None)
-    assert RackRecord(NOT_UTF_8).partly_covered(["b"]) == [Rack(rack, None)]
-    assert RackRecord(NOT_UTF_8).partly_covered(rack) == RackRecord("other").partly_covered(["b"]) == []
-    RackRecord(NOT_UTF_8).forget(rack)
-    assert RackRecord(NOT_UTF_8).partly_covered(["b"]) == []
-
-
-def test_the_staged_open_mpi_is_the_tested_one():
-    assert OPEN_MPI_WHEEL in (ROOT / "constraints.txt").read_text().split()

@@ -29,6 +29,16 @@ _ANSWER_LIMIT_S = 60
 _INSTALL_LIMIT_S = 900
 
 
+def _stager_source() -> bytes:
+    """One program: lines that create the modules which the stager imports, and then the stager."""
+    files = resources.files("mndiag_workloads")
+    lines = ["import sys, types"]
+    for name in ("mpi_libraries", "mpi_environment"):
+        lines.append(f"module = sys.modules['mndiag_workloads.{name}'] = types.ModuleType('{name}')")
+        lines.append(f"exec({(files / f'{name}.py').read_bytes()!r}, vars(module))")
+    return "\n".join([*lines, ""]).encode() + (files / "stager.py").read_bytes()
+
+
 def _flavour(facts: HostFacts, site_mpi: str | None) -> Flavour:
     cuda = "cu12" if facts.cuda_major == 12 else "cu13"
     return Flavour(facts.machine, facts.python, facts.glibc, (cuda,) if site_mpi else (cuda, "openmpi"))
@@ -91,7 +101,7 @@ class Staging:
             pool.shutdown(wait=False, cancel_futures=True)
 
     def _greet(self, host: str) -> None:
-        source = (resources.files("mndiag_workloads") / "stager.py").read_bytes()
+        source = _stager_source()
         script = stager_script(
             self._reach.python, len(source), [release(), os.environ.get("DCGM_MNDIAG_MPIRUN_PATH", "")]
         )

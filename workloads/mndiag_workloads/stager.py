@@ -1,4 +1,6 @@
-"""The host's side of `mndiag stage`. The head sends this file's text, so it has the standard library only.
+"""The host's side of `mndiag stage`.
+
+The head sends the text of this file and of the modules that it imports, so all of them have the standard library only.
 
 Under the user's cache, each kind of host gets a virtual environment, built aside and renamed into
 place. A link named for the host points to it, since one home directory may serve unlike hosts.
@@ -21,9 +23,25 @@ import venv
 from pathlib import Path
 from typing import Any
 
+from mndiag_workloads.mpi_environment import launcher_environment, rank_environment
+
 MARKER = "mndiag-stager "
 _ABANDONED_AFTER_S = 3600
 _CHECK = "import mpi4py, mndiag_workloads.agent.session, mndiag_workloads.gpu.cuda, mndiag_workloads.probe.nvml"
+# Prints the version of the first of its arguments that is an MPI library, and then the files that are loaded.
+# None stands for a library that LD_PRELOAD has loaded already.
+_LOAD_MPI = """
+import ctypes, os, sys
+for path in (None, *sys.argv[1:]):
+    try:
+        get_version = ctypes.CDLL(path, os.RTLD_LAZY).MPI_Get_library_version
+    except (OSError, AttributeError, UnicodeError):
+        continue
+    text = ctypes.create_string_buffer(8192)
+    get_version(text, ctypes.byref(ctypes.c_int()))
+    sys.stdout.buffer.write(b"\\n" + text.value + b"\\n" + open("/proc/self/maps", "rb").read())
+    break
+"""
 
 
 def _say(**answer: Any) -> None:
@@ -38,47 +56,52 @@ def _cuda_major() -> int | None:
     return None
 
 
-def _load_mpi() -> ctypes.CDLL | None:
-    """The library that mpi4py would load in a staged copy that has no Open MPI of its own."""
-    places = os.environ.get("MPI4PY_LIBMPI", "").split(os.pathsep)
-    # None stands for a library that LD_PRELOAD has loaded already.
-    paths: list[str | None] = [None]
-    for place in (os.path.expanduser(os.path.expandvars(place)) for place in places):
+def _output_of(command: list[str], environment: dict[str, str]) -> str:
+    """What a command prints, or nothing if it fails."""
+    with contextlib.suppress(OSError, subprocess.SubprocessError):
+        done = subprocess.run(
+            command, stdin=subprocess.DEVNULL, capture_output=True, env=environment, timeout=20, check=True
+        )
+        return os.fsdecode(done.stdout)
+    return ""
+
+
+def _libmpi_candidates() -> list[str]:
+    """What mpi4py would try to load, in a staged copy that has no Open MPI of its own."""
+    paths = []
+    for entry in os.environ.get("MPI4PY_LIBMPI", "").split(os.pathsep):
+        place = os.path.expanduser(os.path.expandvars(entry))
         if place and not os.path.isdir(place):
             paths.append(place)
         else:
             paths += [os.path.join(place, name) for name in ("libmpi.so", "libmpi.so.12", "libmpi.so.40")]
-    for path in paths:
-        with contextlib.suppress(OSError, UnicodeError):
-            if hasattr(library := ctypes.CDLL(path, os.RTLD_LAZY), "MPI_Get_library_version"):
-                return library
-    return None
+    return paths
 
 
-def _mpirun_candidates() -> list[Path]:
-    """Where the probe looks for the mpirun that belongs to the loaded library."""
-    mapped = {os.fsdecode(line.split(maxsplit=5)[-1]) for line in Path("/proc/self/maps").read_bytes().splitlines()}
-    libraries = [Path(path) for path in mapped if re.search(r"/libmpi[.-][^/]*$", path)]
+def _mpirun_candidates(maps: str) -> list[str]:
+    """Where the probe looks for the mpirun that belongs to the library in this listing of /proc/self/maps."""
+    libraries = {Path(path) for path in re.findall(r" (/.*/libmpi[.-][^/\n]*)$", maps, re.M)}
     folders = [prefix / "bin" for library in libraries for prefix in library.parents[1:4]]
-    return [folder / name for folder in folders for name in ("mpirun.openmpi", "mpirun")]
+    return [str(folder / name) for folder in folders for name in ("mpirun.openmpi", "mpirun")]
 
 
 def _open_mpi(named_mpirun: str) -> str | None:
-    """The version of the site's Open MPI, if it is 4.1 or later and has an mpirun of the same version."""
-    if (library := _load_mpi()) is None:
-        return None
-    text = ctypes.create_string_buffer(8192)
-    library.MPI_Get_library_version(text, ctypes.byref(ctypes.c_int()))
-    version = re.match(rb"Open MPI v((\d+)\.(\d+)\.\d+)", text.value)
-    if version is None or (int(version[2]), int(version[3])) < (4, 1):
-        return None
-    for mpirun in [Path(named_mpirun)] if named_mpirun else _mpirun_candidates():
-        with contextlib.suppress(OSError, subprocess.TimeoutExpired):
-            said = subprocess.run(
-                [mpirun, "--version"], stdin=subprocess.DEVNULL, capture_output=True, timeout=20, check=False
-            )
-            if version[1] in re.findall(rb"\((?:Open MPI|OpenRTE)\) (\d+\.\d+\.\d+)", said.stdout):
-                return version[1].decode()
+    """The version of the site's Open MPI, if it is 4.1 or later and has an mpirun of the same version.
+
+    Both are tried in the environment that a run gives them.
+    """
+    with tempfile.TemporaryDirectory() as folder:
+        said = _output_of(
+            [sys.executable, "-I", "-c", _LOAD_MPI, *_libmpi_candidates()], rank_environment(Path(folder))
+        )
+        version = re.search(r"^Open MPI v((\d+)\.(\d+)\.\d+)", said, re.M)
+        if version is None or (int(version[2]), int(version[3])) < (4, 1):
+            return None
+        environment = launcher_environment(Path(folder))
+        for mpirun in [named_mpirun] if named_mpirun else _mpirun_candidates(said):
+            answer = _output_of([mpirun, "--version"], environment)
+            if version[1] in re.findall(r"\((?:Open MPI|OpenRTE)\) (\d+\.\d+\.\d+)", answer):
+                return version[1]
     return None
 
 
