@@ -1,6 +1,9 @@
 """A site's ssh_config is obeyed, and a login that fails gets its cause."""
 
 import os
+import shutil
+import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -162,3 +165,33 @@ def test_the_cause_is_found_wherever_it_stands(status, said, code, reason, remed
 def test_an_agent_that_finds_a_full_disk_says_so():
     closed = why_the_agent_ended(f"{STARTED}\nOSError: [Errno 28] No space left on device: '/dev/shm/x'\nBye")
     assert closed.reason == "its agent stopped because a disk is full (No space left on device: '/dev/shm/x')"
+
+
+@pytest.mark.exhaustive
+def test_ssh_files_in_a_folder_whose_name_is_not_utf_8(rig, tmp_path, monkeypatch):
+    folder = tmp_path / os.fsdecode(b"caf\xe9")
+    folder.mkdir()
+    shutil.copy(rig.folder / "id", folder)
+    known_hosts = Path(shutil.copy(rig.known_hosts, folder))
+    text = rig.config.read_text().replace(str(rig.folder), str(folder))
+    monkeypatch.setattr(rig, "config", folder / "config")
+    rig.config.write_bytes(os.fsencode(text))
+    rig.configure({}, gpus=1)
+    assert_both_pass(rig, tmp_path)
+
+    def stage(*words):
+        return [rig.start(tmp_path, "stage", "--hostList", "node01", "-j", *words).finish()]
+
+    assert (
+        "caf\\xe9/none does not exist"
+        in refusal(stage("--remote-python", folder / "none"), 249, "staging-failed")["message"]
+    )
+    assert refusal(stage("--wheelhouse", folder), 249, "no-wheels")["remedy"].endswith(f"$'{tmp_path}/caf\\xe9'")
+
+    known_hosts.write_text(f"{rig.hosts[0].address} {rig.hosts[1].public_key}")
+    remedy = refusal([inventory_of(rig, tmp_path), *stage()], 195, "host-key-changed")["remedy"]
+    subprocess.run(["bash", "-c", remedy.partition(": ")[2]], check=True, capture_output=True)
+    assert known_hosts.read_text() == ""
+
+    rig.config.write_bytes(b"Caf\xe9 yes")
+    assert "Bad configuration option" in refusal([inventory_of(rig, tmp_path), *stage()], 195, "ssh-failed")["message"]

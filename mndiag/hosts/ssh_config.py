@@ -3,12 +3,13 @@
 import functools
 import getpass
 import os
-import shlex
 import socket
 import subprocess
 from collections.abc import Iterator
 
 from mndiag.hosts.channel import Unreachable
+from mndiag.request.commands import command_line
+from mndiag.request.undecodable import escaped
 
 _LIMIT_S = 20
 
@@ -33,7 +34,7 @@ def names_this_machine(name: str) -> bool:
 def _resolve(options: list[str], host: str) -> dict[str, list[str]]:
     resolved = run_openssh(["ssh", "-G", "-T", *options, "--", host])
     if resolved.returncode != 0:
-        said = os.fsencode(resolved.stderr).decode(errors="backslashreplace")
+        said = escaped(resolved.stderr)
         raise Unreachable("; ".join(said.splitlines()) or "ssh cannot read its configuration; try `ssh -v -G HOST`")
     values: dict[str, list[str]] = {}
     for line in resolved.stdout.splitlines():
@@ -89,5 +90,5 @@ class SshConfig:
 
     def commands_to_forget_key(self) -> list[str]:
         return [
-            shlex.join(["ssh-keygen", "-f", path, "-R", name]) for path, name, lines in self._known_hosts() if lines
+            command_line(["ssh-keygen", "-f", path, "-R", name]) for path, name, lines in self._known_hosts() if lines
         ]

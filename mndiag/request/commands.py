@@ -1,9 +1,14 @@
 """Commands that messages suggest."""
 
-import shlex
 from collections.abc import Iterable, Mapping
 
 from mndiag.request.names import fold
+from mndiag.request.undecodable import escaped, shell_word
+
+
+def command_line(words: Iterable[str]) -> str:
+    """The words, quoted for a shell. A path may have bytes that are not UTF-8."""
+    return " ".join(shell_word(escaped(word)) for word in words)
 
 
 def stage_command(
@@ -20,4 +25,4 @@ def stage_command(
     words = ["mndiag", "stage", "--hostList", host_list]
     if ssh_config:
         words += ["--ssh-config", ssh_config]
-    return shlex.join(words)
+    return command_line(words)

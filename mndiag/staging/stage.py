@@ -1,6 +1,8 @@
 """`mndiag stage`: ask every host what it is, fetch what each kind needs, and send it."""
 
 import contextlib
+import functools
+import inspect
 import os
 import tempfile
 import threading
@@ -23,19 +25,24 @@ from mndiag.staging.mpi import choose_site_mpi, warn_of_mismatch
 from mndiag.staging.racks import RackRecord
 from mndiag.staging.wheels import Flavour, HostFacts, NoWheels, build_archive, filling_command
 from mndiag_workloads.stager import MARKER
+from mndiag_workloads.wire import as_text
 
 _MOST_AT_ONCE = 32
 _ANSWER_LIMIT_S = 60
 _INSTALL_LIMIT_S = 900
 
 
+@functools.cache
 def _stager_source() -> bytes:
     """One program: lines that create the modules which the stager imports, and then the stager."""
     files = resources.files("mndiag_workloads")
+    # The rest of `wire` needs msgspec, which the host does not have yet.
+    sources = {"wire": f"import os\n{inspect.getsource(as_text)}".encode()}
+    sources |= {name: (files / f"{name}.py").read_bytes() for name in ("mpi_libraries", "mpi_environment")}
     lines = ["import sys, types"]
-    for name in ("mpi_libraries", "mpi_environment"):
+    for name, source in sources.items():
         lines.append(f"module = sys.modules['mndiag_workloads.{name}'] = types.ModuleType('{name}')")
-        lines.append(f"exec({(files / f'{name}.py').read_bytes()!r}, vars(module))")
+        lines.append(f"exec({source!r}, vars(module))")
     return "\n".join([*lines, ""]).encode() + (files / "stager.py").read_bytes()
 
 

@@ -1,7 +1,6 @@
 """The wheels that each kind of host needs, fetched on the head with its own pip."""
 
 import re
-import shlex
 import subprocess
 import sys
 import tarfile
@@ -13,6 +12,7 @@ import installer
 import msgspec
 
 from mndiag.hosts.reach import workload_files
+from mndiag.request.commands import command_line
 from mndiag_workloads.wire import Record
 
 _ON_HOSTS = ("mpi4py", "msgspec", "nvidia-ml-py", "psutil")
@@ -77,7 +77,7 @@ def _pip_arguments(flavour: Flavour) -> list[str]:
 
 
 def filling_command(flavour: Flavour, wheelhouse: str) -> str:
-    return shlex.join(["pip", *_pip_arguments(flavour), "--dest", wheelhouse])
+    return command_line(["pip", *_pip_arguments(flavour), "--dest", wheelhouse])
 
 
 def _linked_copy(wheelhouse: str, folder: Path) -> Path:

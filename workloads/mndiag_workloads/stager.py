@@ -1,6 +1,6 @@
 """The host's side of `mndiag stage`.
 
-The head sends the text of this file and of the modules that it imports, so all of them have the standard library only.
+The head sends the text of this file and of what it imports, so all of that may use only the standard library.
 
 Under the user's cache, each kind of host gets a virtual environment, built aside and renamed into
 place. A link named for the host points to it, since one home directory may serve unlike hosts.
@@ -24,6 +24,7 @@ from pathlib import Path
 from typing import Any
 
 from mndiag_workloads.mpi_environment import launcher_environment, rank_environment
+from mndiag_workloads.wire import as_text
 
 MARKER = "mndiag-stager "
 _ABANDONED_AFTER_S = 3600
@@ -116,10 +117,6 @@ def _find(folder: Path, pattern: str) -> list[str]:
     return list(filter(os.path.exists, glob.glob(os.path.join(glob.escape(str(folder)), pattern))))
 
 
-def _text(path: Path) -> str:
-    return os.fsencode(path).decode(errors="backslashreplace")
-
-
 def _unpack(folder: Path) -> None:
     with tarfile.open(fileobj=sys.stdin.buffer, mode="r|") as archive:
         for member in archive:
@@ -196,7 +193,7 @@ def main(release: str, named_mpirun: str = "") -> None:
         staged=[Path(python).parent.parent.name for python in _find(cache / release, "*/bin/python")],
         flavour=links.pop(f"host-{platform.node()}", None),
         neighbours=sorted(set(links.values())),
-        noexec=_text(cache) if _is_noexec(cache) else None,
+        noexec=as_text(str(cache)) if _is_noexec(cache) else None,
     )
     if not (line := sys.stdin.buffer.readline()):
         return
@@ -213,8 +210,8 @@ def main(release: str, named_mpirun: str = "") -> None:
     except (OSError, tarfile.TarError) as error:
         # The head finds this line by its form, whatever a logout script prints after it.
         said = f"[Errno {error.errno}] {error.strerror}" if isinstance(error, OSError) and error.errno else error
-        sys.exit(f"OSError: {said}, in {_text(cache)}")
-    _say(path=_text(cache))
+        sys.exit(f"OSError: {said}, in {as_text(str(cache))}")
+    _say(path=as_text(str(cache)))
 
 
 if __name__ == "__main__":
