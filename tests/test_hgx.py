@@ -90,7 +90,7 @@ def test_servers_with_one_gpu_do_not_pass():
 def test_the_report_of_many_servers_is_short():
     slow = Fault("slow_gpu", ("node77/0", "node77/1"), factor=0.9)
     lines = render_text(judged(120, 2, slow)).splitlines()
-    rows = [line.split()[-1] for line in lines if line.startswith(("domain-", "119 more"))]
+    rows = [line.split()[-1] for line in lines if line.startswith(("domain-", "119 domains"))]
     assert (len(lines) < 40, rows) == (
         True,
         ["node77", fold(f"node{number:02}" for number in range(1, 121) if number != 77)],

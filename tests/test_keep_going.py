@@ -143,7 +143,7 @@ def test_a_host_lost_in_mid_run_is_left_out(rig, tmp_path, victim, soak):
             process.kill()
     run.finish()
     assert (run.status, run.codes("error"), run.culprits()) == (195, ["host-lost"], [])
-    assert run.finding("host-left-out")["where"] == [host.name]
+    assert (run.finding("host-left-out")["where"], "unknown" in run.codes()) == ([host.name], False)
     assert {gpu: status for gpu, status in statuses(run).items() if status != "Pass"} == {
         f"{host.name}/{index}": "Not Run" for index in (0, 1)
     }

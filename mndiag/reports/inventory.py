@@ -3,7 +3,7 @@
 import os
 from collections import Counter
 
-from mndiag.findings import Exit
+from mndiag.findings import Exit, counted
 from mndiag.inventory.grouping import grouped
 from mndiag.inventory.skus import sku_name
 from mndiag.reports import dcgmi
@@ -34,7 +34,7 @@ def _summary_row(domains: list[DomainResult]) -> tuple[str, ...]:
     passed, planned = sum(each.pairs.passed for each in domains), sum(each.pairs.planned for each in domains)
     hosts = fold(host for domain in domains for host in domain.hosts)
     return (
-        f"{len(domains)} more",
+        counted(len(domains), "domain"),
         domains[0].status,
         f"{passed:,} of {planned:,}",
         f"{min(rates):.0f} to {max(rates):.0f}" if rates else "-",

@@ -193,7 +193,8 @@ def judge(history: History, run_dir: str | None) -> Result:
         *(each.finding for each in culprits),
         *incident_findings(evidence, abandoned),
         *_speed_findings(speed),
-        *health,
+        # A host that was lost could not be read again, and that needs no second report.
+        *(each for each in health if not (each.code == "unknown" and history.left_out.issuperset(each.where))),
         *_baseline_findings(inventory),
         *_coverage_findings(inventory, tally, abandoned),
         *ending_findings(history),
