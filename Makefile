@@ -9,7 +9,7 @@ install = $(VENV)/bin/python -m pip install --quiet --constraint constraints.txt
 	--editable '.$(if $(strip $(1)),[$(subst $(space),$(comma),$(strip $(1)))])'
 stamp = $(VENV)/.installed-$(1)-$(OPENMPI)
 
-.PHONY: demo test test-rest lint benchmark
+.PHONY: demo test test-rest lint benchmark gpu-check
 
 demo: $(call stamp,demo)
 	$(VENV)/bin/mndiag --simulate healthy --run bandwidth
@@ -26,11 +26,15 @@ lint: $(call stamp,dev)
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
+	$(VENV)/bin/mypy --python-version 3.10 --package mndiag_workloads
 	$(VENV)/bin/lint-imports --no-cache
 
 benchmark: $(call stamp,dev)
 	$(VENV)/bin/python -m compileall -q mndiag workloads
 	$(VENV)/bin/python -m benchmarks $(BENCHMARKS)
+
+gpu-check: $(call stamp,dev)
+	$(VENV)/bin/python -m benchmarks.gpu_check $(GPU_CHECK_ARGS)
 
 $(VENV)/bin/python:
 	$(PYTHON) -m venv $(VENV)

@@ -3,6 +3,7 @@
 import os
 import re
 import subprocess
+import sys
 import tempfile
 
 from tests.command import Command
@@ -27,22 +28,33 @@ def _nvbandwidth(program: str, uuid: str, testcase: str, size_mib: int) -> float
 
 def main(size_mib: int = 512) -> bool | None:
     """None if nothing could be measured."""
-    if not (program := os.environ.get("NVBANDWIDTH")):
-        print("  not measured: it needs a GPU, and NVBANDWIDTH set to the path of an NVBandwidth binary")
-        return None
+    program = os.environ.get("NVBANDWIDTH")
     with tempfile.TemporaryDirectory() as folder:
         result = Command(folder, "selftest", "--size", str(size_mib), "--json").finish(600).result
+    if not program and [each["code"] for each in result["findings"]] == ["no-gpus"]:
+        print("  not measured: it needs a GPU")
+        return None
     if result["status"] != "Pass":
         print(f"  the selftest did not pass: {[each['message'] for each in result['findings']]}")
         return False
     print(f"  GPU {result['selftest'][0]['detail']}")
-    uuid = re.findall(r"GPU-[0-9a-f-]+", result["selftest"][0]["detail"])[0]
+    uuid = result["selftest"][0]["uuid"]
     ours, holds = {check["name"]: check["gb_per_s"] for check in result["selftest"]}, True
     for name, against, least, most in _ROWS:
-        theirs = ours.get(against) or _nvbandwidth(program, uuid, against, size_mib)
+        if against in ours:
+            theirs = ours[against]
+        elif program:
+            theirs = _nvbandwidth(program, uuid, against, size_mib)
+        else:
+            print(f"  {name}: {ours[name]:.1f} GB/s, not compared: set NVBANDWIDTH to an NVBandwidth binary")
+            continue
         ratio = ours[name] / theirs
         print(
             f"  {name}: {ours[name]:.1f} against {theirs:.1f} GB/s ({against}): {ratio:.3f} (target: {least} to {most})"
         )
         holds &= least <= ratio <= most
     return holds
+
+
+if __name__ == "__main__":
+    sys.exit(0 if main(int(sys.argv[1])) else 1)

@@ -190,6 +190,7 @@ KINDS = {
     "symbol-errors": _note("Healthy links collect these. Nothing to do."),
     "bystanders": _note(),
     "waived": _note(),
+    "same-gpu": _note(),
     "selftest-failed": _error(
         Exit.FAIL, "If nvidia-smi shows a healthy GPU, this may be a bug in mndiag: please report it."
     ),

@@ -1,20 +1,28 @@
 """`mndiag selftest`, and the benchmark that sets its rates beside NVBandwidth's."""
 
+import json
+import os
+import subprocess
+import sys
+import tarfile
+from pathlib import Path
+
 import pytest
 
 from benchmarks import gpu
+from tests.command import Command
 from tests.test_gpu_contract import real_gpu
 
 RATES = ["local copy, copy engine", "local copy, kernel", "host to device, copy engine", "host to device, kernel"]
+WHOLE_JOBS = ["whole job, --run bandwidth, same-GPU", "whole job, --gpuPairs all, same-GPU"]
 
 
 @pytest.fixture
-def selftest(mndiag, standin_gpus):
-    def run(settings, *words):
-        standin_gpus.configure(settings, gpus=settings.get("gpus", 1))
-        return mndiag(
-            "selftest", "--size", "1", *words, environment=standin_gpus.environment | {"CUDA_VISIBLE_DEVICES": ""}
-        )
+def selftest(mndiag, this_host):
+    def run(settings, *words, environment=None):
+        this_host.configure(settings, gpus=settings.get("gpus", 1))
+        environment = this_host.environment | {"CUDA_VISIBLE_DEVICES": ""} | (environment or {})
+        return mndiag("selftest", "--size", "1", *words, environment=environment)
 
     return run
 
@@ -23,7 +31,7 @@ def test_one_gpu_of_any_sku_is_enough(selftest):
     run = selftest({"sku": "0x2684", "gb_per_s": 321})
     assert (run.status, run.stdout.splitlines()[-1]) == (0, "Selftest: Pass")
     for line in (
-        *(f"{name}: 321.0 GB/s" for name in RATES),
+        *(f"{name}: 321.0 GB/s" for name in RATES + WHOLE_JOBS),
         "fd handles: memcpy_read_sm",
         "planted corruption is caught",
     ):
@@ -46,17 +54,87 @@ def test_it_fails_when_it_should(selftest, settings, status, code):
     assert (run.status, set(run.codes())) == (status, {code})
 
 
+def test_the_whole_job_leaves_runs_that_are_labelled_and_qualify_no_rack(selftest, mndiag, tmp_path):
+    # A rate that no link could carry, on a GPU that is in no fabric and has no link up.
+    settings = {"gb_per_s": 3000, "fabric_state": 0} | {f"link.{link}.165": 0 for link in range(18)}
+    assert selftest(settings, "--log-dir", "kept").status == 0
+    folders = [path.parent for path in tmp_path.glob("kept/*/journal.jsonl")]
+    assert len(folders) == 2
+    for folder in folders:
+        result = json.loads((folder / "result.json").read_text())["mndiag"]
+        assert (result["status"], result["same_gpu"], result["launches"]) == ("Pass", True, 1)
+        assert len({gpu["uuid"] for gpu in result["gpus"]}) == 1 < len(result["gpus"])
+        for name in ("report.html", "dcgm_mndiag_mnnvbandwidth_stdout.txt"):
+            assert "same-GPU" in (folder / name).read_text()
+    assert "Pass (same-GPU)" in mndiag("report", folders[0]).stdout
+    for option in ("--baseline", "--retest"):
+        refused = mndiag("--hostList", "localhost", option, folders[0], "--dry-run")
+        assert (refused.status, "a selftest's run" in refused.stderr) == (255, True)
+
+
+def test_the_whole_job_fails_when_mpirun_does_nothing(selftest, tmp_path):
+    ask = "from mndiag_workloads.probe.software import read_mpi; print(read_mpi(None).mpirun)"
+    real = subprocess.check_output([sys.executable, "-c", ask], text=True).strip()
+    (tmp_path / "mpirun").write_text(f'#!/bin/sh\n[ "$1" = --version ] && exec {real} "$1"\nexit 0\n')
+    (tmp_path / "mpirun").chmod(0o755)
+    run = selftest({}, "-j", environment={"DCGM_MNDIAG_MPIRUN_PATH": str(tmp_path / "mpirun")})
+    assert (run.status, run.codes()) == (194, ["launch-failed"])
+
+
+def test_the_whole_job_is_skipped_with_the_reason_where_there_is_no_mpi(selftest):
+    run = selftest({}, environment={"MPI4PY_LIBMPI": "/nonexistent/libmpi.so"})
+    assert (run.status, f"Skip  {WHOLE_JOBS[0]}: it needs Open MPI" in run.stdout) == (0, True)
+
+
+@pytest.mark.exhaustive
+def test_a_display_on_the_gpu_does_not_stop_the_whole_job(this_host, tmp_path):
+    this_host.configure({"sample_ms": 150}, gpus=1)
+    this_host.occupy(0, os.getpid())
+    run = Command(tmp_path, "selftest", "--size", "1", "-j", environment=this_host.environment).finish()
+    assert [(check["name"], check["status"]) for check in run.result["selftest"][-2:]] == [
+        (name, "Pass") for name in WHOLE_JOBS
+    ]
+
+
+def gpu_check(archive, *words, **environment):
+    command = [sys.executable, "-m", "benchmarks.gpu_check", "--archive", archive, *words]
+    done = subprocess.run(command, cwd=Path(__file__).parent.parent, env=os.environ | environment, capture_output=True)
+    with tarfile.open(archive) as tar:
+        files = {Path(each.name).name: tar.extractfile(each).read().decode() for each in tar if each.isfile()}
+    return done.returncode, files
+
+
+@pytest.mark.exhaustive
+@pytest.mark.usefixtures("this_host")
+def test_the_gpu_check_leaves_one_archive(tmp_path):
+    # The large buffers' tests take minutes when a processor plays the GPU.
+    status, files = gpu_check(tmp_path / "results.tar.gz", "--stand-ins", PYTEST_ADDOPTS="-k real-fd-1")
+    assert (status, files["summary.txt"].count(": Pass")) == (0, 4), files["summary.txt"]
+    assert "No figure here is a measurement" in files["summary.txt"]
+    assert {"journal.jsonl", "selftest.html"} < set(files)
+    assert "21 passed" in files["tests.txt"]
+    answers = {call["call"]: call.get("answer") for call in json.loads(files["nvml.json"])}
+    assert (answers["nvmlDeviceGetName"], len(answers["nvmlDeviceGetFieldValues"])) == ("Stand-in GPU", 299)
+
+
+@pytest.mark.exhaustive
+def test_the_gpu_check_fails_without_a_gpu(this_host, tmp_path):
+    this_host.configure(gpus=0)
+    status, files = gpu_check(tmp_path / "results.tar.gz", **this_host.environment)
+    assert (status, "selftest.txt: Fail (status 250)" in files["summary.txt"]) == (1, True)
+
+
 def test_another_gpu_can_be_chosen(selftest):
     assert selftest({"gpus": 2}, "--gpu", "1", "-j").result["selftest"][0]["detail"].startswith("1: ")
     assert selftest({"gpus": 2}, "--gpu", "2").status == 255
 
 
 @pytest.mark.parametrize(("theirs", "holds"), [(770, True), (800, False)])
-def test_the_gpu_benchmark_on_stand_ins(standin_gpus, tmp_path, monkeypatch, capsys, theirs, holds):
+def test_the_gpu_benchmark_on_stand_ins(this_host, tmp_path, monkeypatch, capsys, theirs, holds):
     script = tmp_path / "nvbandwidth"
     script.write_text(f'#!/bin/sh\nfor last; do :; done; echo "Running $last."; echo "SUM $last {theirs}.00"\n')
     script.chmod(0o755)
-    for name, value in (standin_gpus.environment | {"NVBANDWIDTH": str(script)}).items():
+    for name, value in (this_host.environment | {"NVBANDWIDTH": str(script)}).items():
         monkeypatch.setenv(name, value)
     assert gpu.main(size_mib=1) == holds
     assert f"775.0 against {theirs}.0 GB/s" in capsys.readouterr().out
@@ -66,4 +144,4 @@ def test_the_gpu_benchmark_on_stand_ins(standin_gpus, tmp_path, monkeypatch, cap
 def test_on_a_real_gpu(mndiag):
     run = mndiag("selftest", "--gpu", real_gpu(), "-j")
     assert run.status == 0, run.stdout
-    assert [check["name"] for check in run.result["selftest"] if check["gb_per_s"]] == RATES
+    assert [check["name"] for check in run.result["selftest"] if check["gb_per_s"]] == RATES + WHOLE_JOBS

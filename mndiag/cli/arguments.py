@@ -247,6 +247,7 @@ def _selftest_parser() -> _Parser:
     parser = _Parser("mndiag selftest", "Prove the GPU code on one GPU of this machine, of any SKU. It tests no link.")
     parser.add_argument("--gpu", metavar="INDEX_OR_UUID", help="which GPU (default: the first usable one)")
     parser.add_argument("--size", metavar="MIB", default="512", help="the buffers' size (default: 512)")
+    parser.add_argument("--log-dir", metavar="DIR", help="keep the whole job's run folders here (default: remove them)")
     _add_output(parser)
     return parser
 

@@ -57,7 +57,7 @@ def _list_testcases(options: Namespace, style: Style) -> int:
 def selftest(options: Namespace, style: Style) -> int:
     from mndiag.cli.selftest import run_selftest
 
-    return show(*run_selftest(options.gpu, options.size), style)
+    return show(*run_selftest(options.gpu, options.size, options.log_dir), style)
 
 
 def run(options: Namespace, style: Style) -> int:

@@ -30,6 +30,8 @@ class Retest(NamedTuple):
 
 def _read(option: str, run_dir: str, simulated: bool) -> History:
     history = read_history(run_dir)
+    if history.request.same_gpu is not None:
+        raise Refusal("bad-parameter", f"{option} {quoted(run_dir)} is a selftest's run on one GPU, not a rack's.")
     if (history.request.simulate is not None) != simulated:
         kinds = ("a real", "simulated") if simulated else ("a simulated", "real")
         raise Refusal("bad-parameter", f"{option} {quoted(run_dir)} is {kinds[0]} run, and this one is {kinds[1]}.")

@@ -4,9 +4,11 @@ import re
 import subprocess
 import sys
 import tempfile
+from pathlib import Path
 
 import msgspec
 
+from mndiag.cli.whole_job import whole_job_checks
 from mndiag.findings import Exit, Refusal, finding, quoted
 from mndiag.reports.text import as_text, render_finding
 from mndiag.result.judge import without_run
@@ -30,10 +32,19 @@ def _checks(gpu: str | None, size_mib: str) -> list[Check]:
     return [*checks, Check("the next trial", "Fail", trouble or "said nothing")] if trouble or not checks else checks
 
 
-def run_selftest(gpu: str | None, size_mib: str) -> tuple[Result, str]:
+def _line(check: Check) -> str:
+    figure = f"{check.gb_per_s:.1f} GB/s" if check.gb_per_s else check.detail
+    return f"{check.status}  {check.name}: {figure}" if figure else f"{check.status}  {check.name}"
+
+
+def run_selftest(gpu: str | None, size_mib: str, log_dir: str | None = None) -> tuple[Result, str]:
+    """The result and its text. The whole job's run folders are kept only if `log_dir` is given."""
     if not re.fullmatch(r"[1-9][0-9]{0,5}", size_mib):
         raise Refusal("bad-parameter", f"--size is {quoted(size_mib)}; it takes a whole number of MiB, from 1 up.")
     checks = _checks(gpu, size_mib)
+    if checks[0].uuid and all(check.status != "Fail" for check in checks):
+        with tempfile.TemporaryDirectory(prefix="mndiag-") as scratch:
+            checks += whole_job_checks(checks[0].uuid, int(size_mib), Path(log_dir or scratch))
     failed = [check for check in checks if check.status == "Fail"]
     findings = [finding(check.refusal or "selftest-failed", f"{check.name}: {check.detail}.") for check in failed]
     result = msgspec.structs.replace(without_run(findings, simulated=False), selftest=tuple(checks))
@@ -42,15 +53,9 @@ def run_selftest(gpu: str | None, size_mib: str) -> tuple[Result, str]:
         result = msgspec.structs.replace(
             result, status="Fail" if failed else "Pass", exit_status=int(status), complete=True
         )
-    lines = [
-        f"{check.status}  {check.name}"
-        + (f": {check.gb_per_s:.1f} GB/s" if check.gb_per_s else f": {check.detail}" * bool(check.detail))
-        for check in checks
-        if not check.refusal
-    ]
-    lines += ["The rates are within one GPU and from its host. They say nothing about NVLink."] * any(
-        check.gb_per_s for check in checks
-    )
+    lines = [_line(check) for check in checks if not check.refusal]
+    if any(check.gb_per_s for check in checks):
+        lines.append("The rates are within one GPU and from its host. They say nothing about NVLink.")
     return result, as_text(
         [*lines, *(line for each in findings for line in render_finding(each)), f"Selftest: {result.status}"]
     )

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Mapping
 
+from msgspec.structs import replace
+
 from mndiag.execution.bridge import Bridge
 from mndiag.findings import Exit, Finding, halts, statuses
 from mndiag.hosts.reach import Reach
@@ -26,7 +28,7 @@ class HostLosses:
     def findings_for(self, closed: Mapping[str, Closed]) -> list[Finding]:
         """Explain sessions that ended. One that ended before its agent's welcome is a failed login."""
         endings = {
-            host: Closed("ssh-failed", each.reason) if each.code == "host-lost" and host not in self._sockets else each
+            host: replace(each, code="ssh-failed") if each.code == "host-lost" and host not in self._sockets else each
             for host, each in closed.items()
         }
         return list(session_findings(endings, self._history.request.users, self._reach))

@@ -139,4 +139,7 @@ def check_selection(inventory: Inventory) -> Iterator[Finding]:
 
 def preflight(inventory: Inventory) -> list[Finding]:
     checks = [check_software, _skus, _gpus, check_fabric, _settings, check_memory, check_selection]
+    if inventory.request.same_gpu is not None:
+        # The selftest takes a GPU of any SKU, uses it twice, and needs no fabric.
+        checks = [check_software, _settings, check_memory]
     return [each for check in checks for each in check(inventory)]

@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from functools import cached_property
 
 from mndiag.inventory.allocation import allocated
+from mndiag.inventory.same_gpu import as_two_gpus
 from mndiag.request.records import Request
 from mndiag_workloads.host_report import GpuReport, HostReport
 from mndiag_workloads.messages import Handles
@@ -33,6 +34,8 @@ class Inventory:
             host: allocated(each, request.slurm_gpus.get(host)) if request.via_slurm else each
             for host, each in self.as_probed.items()
         }
+        if request.same_gpu is not None:
+            self.reports = {host: as_two_gpus(each, request.same_gpu) for host, each in self.reports.items()}
         # Sorted, so that the order of the host list changes no plan.
         self.gpus = {
             f"{host}/{report.index}": Gpu(f"{host}/{report.index}", host, report)

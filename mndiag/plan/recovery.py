@@ -57,9 +57,14 @@ def given_up(evidence: Evidence) -> dict[str, str]:
     return reasons
 
 
+def out_of_reach(evidence: Evidence) -> set[str]:
+    """The GPUs that no launch may use: those that were given up, and those of hosts that were left out."""
+    return evidence.history.left_out_gpus().union(given_up(evidence))
+
+
 def pending(evidence: Evidence) -> list[Copy]:
     """Unsettled copies that are still worth running. A pair fails at its first costly failure."""
-    history, abandoned = evidence.history, given_up(evidence)
+    history, abandoned = evidence.history, out_of_reach(evidence)
     failed = {
         history.pair_of(each.copy) for each in evidence.failures() if _is_costly(each) and history.is_planned(each.copy)
     }

@@ -126,8 +126,15 @@ def _totals(testcase: Testcase, totals: list[Total]) -> Iterator[str]:
             yield (" " * len(labels[host]) if start else labels[host]) + "".join(cells[start : start + per_line])
 
 
+def stamp(result: Result) -> str:
+    """What follows a heading whose rates were not measured over NVLink."""
+    if result.simulated:
+        return " (SIMULATED)"
+    return " (same-GPU)" if result.same_gpu else ""
+
+
 def _testcase(result: Result, testcase: Testcase, transfers: list[Transfer]) -> Iterator[str]:
-    yield f"{testcase.name}{' (SIMULATED)' * result.simulated}"
+    yield f"{testcase.name}{stamp(result)}"
     totals = [total for total in result.totals if total.testcase == testcase.name]
     statuses = {each.status for each in transfers}
     if statuses == {"Skip"}:

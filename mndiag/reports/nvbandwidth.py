@@ -129,6 +129,8 @@ def render_nvbandwidth(result: Result, inventory: Inventory) -> str:
     heading = f"mndiag {result.version} measured these rates on {fold(map(host_of, ranks))}; NVBandwidth did not run."
     if result.simulated:
         heading += " They are SIMULATED."
+    if result.same_gpu:
+        heading += " They are same-GPU rates: both ranks share one GPU."
     lines = [heading, "", *(_process_line(_padded(ranks[gpu.id], len(gpus)), gpu, inventory) for gpu in gpus), ""]
     for name in inventory.request.parameters.testcases:
         if name in by_name:

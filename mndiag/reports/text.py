@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from mndiag.findings import Finding, counted
 from mndiag.reports import dcgmi
 from mndiag.reports.inventory import render_hosts, render_racks
-from mndiag.reports.matrix import WIDTH, render_matrices
+from mndiag.reports.matrix import WIDTH, render_matrices, stamp
 from mndiag.reports.table import render_table
 from mndiag.request.names import fold, listed
 from mndiag.result.records import Culprit, Part, Result, SoakResult
@@ -110,7 +110,7 @@ def _soak(soak: SoakResult) -> str:
 
 def _ending(result: Result) -> Iterator[str]:
     pairs = result.pairs
-    state = f"{result.status}{' (incomplete)' * (not result.complete)}{' (SIMULATED)' * result.simulated}"
+    state = f"{result.status}{' (incomplete)' * (not result.complete)}{stamp(result)}"
     counts = [f"{pairs.passed:,} of {counted(pairs.planned, 'pair')} passed"]
     counts += [f"{count:,} {name}" for count, name in ((pairs.failed, "failed"), (pairs.untested, "untested")) if count]
     yield f"{state}: {', '.join(counts)}{f', in {result.seconds:.1f} s' if result.seconds else ''}."

@@ -64,6 +64,8 @@ class Request(Record, frozen=True):
     # Set by `mndiag accept`.
     policy: Policy | None = None
     keep_going: bool = False
+    # Set by `mndiag selftest`: the UUID of the GPU that both ranks share.
+    same_gpu: str | None = None
 
     @property
     def excluded_hosts(self) -> tuple[str, ...]:
@@ -82,7 +84,7 @@ class Request(Record, frozen=True):
 
     @property
     def measures_speed(self) -> bool:
-        return self.parameters.size_mib >= SMALLEST_JUDGED_MIB
+        return self.parameters.size_mib >= SMALLEST_JUDGED_MIB and self.same_gpu is None
 
     @property
     def is_narrowed(self) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from mndiag.journal.entries import Planned
 from mndiag.journal.evidence import Evidence
 from mndiag.journal.history import cell
-from mndiag.plan.recovery import given_up
+from mndiag.plan.recovery import out_of_reach
 from mndiag.request.names import host_of
 from mndiag.result.diagnosis import diagnose
 from mndiag.result.localise import FAILURES_TO_CONVICT_PAIR, PARTNERS_TO_CONVICT, PASSES_TO_CLEAR, Explanation, role
@@ -45,7 +45,7 @@ class _Inquiry:
         history = self._history = evidence.history
         self._explanations = explanations
         convicted = {each.where[0] for each in explanations if each.kind == "gpu" and each.certain}
-        self._out = convicted | set(given_up(evidence))
+        self._out = convicted | out_of_reach(evidence)
         self._gpus = [gpu.id for gpu in history.inventory().active if gpu.id not in self._out]
         random.Random(history.request.seed).shuffle(self._gpus)
         self._accused = {gpu for each in explanations if each.kind in ("gpu", "pair") for gpu in each.where}

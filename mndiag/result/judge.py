@@ -158,6 +158,7 @@ def outline(
     return Result(
         version=history.opened.version,
         simulated=request.simulate is not None,
+        same_gpu=request.same_gpu is not None,
         run_dir=run_dir and escaped(run_dir),
         started=history.opened.started,
         seconds=history.ended.seconds if history.ended else None,

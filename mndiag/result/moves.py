@@ -4,7 +4,7 @@ from mndiag.findings import Finding, finding
 from mndiag.journal.entries import Planned
 from mndiag.journal.evidence import Evidence
 from mndiag.journal.history import History
-from mndiag.plan.recovery import given_up, is_stuck, next_launch
+from mndiag.plan.recovery import is_stuck, next_launch, out_of_reach
 from mndiag.plan.schedule import Launch
 from mndiag.request.names import host_of
 from mndiag.result.confirmation import confirmations
@@ -24,7 +24,7 @@ _TRIAL_RESERVE_S = 8.0
 
 def _usable(evidence: Evidence, overloads: Overloads) -> list[str]:
     """Without the parts that are known to fail."""
-    out = overloads.convicted.union(given_up(evidence))
+    out = overloads.convicted | out_of_reach(evidence)
     for found in diagnose(evidence, Speed(evidence)):
         if found.certain and found.symptom != "slowness":
             out.update(found.where[:1] if found.kind == "pair" else found.where)
@@ -54,11 +54,9 @@ def _next_soak(evidence: Evidence, left_s: float) -> Soak | None:
 def next_move(history: History, left_s: float) -> Launch | Planned | Finding | None:
     """A launch, more copies to plan, or the reason to give up. `left_s` is the time to the deadline."""
     evidence = Evidence(history)
-    # To the planner, the GPUs of a host that was left out are as far out of reach as a stuck one.
-    evidence.stuck_gpus |= history.left_out_gpus()
     if (launch := next_launch(evidence)) is None:
         return confirmations(evidence) or (Launch(soak=soak) if (soak := _next_soak(evidence, left_s)) else None)
     if is_stuck(evidence):
-        cause = history.launches[-1].landed.trouble or "no rank could do any work"
+        cause = evidence.trouble(len(history.launches)) or "no rank could do any work"
         return finding("launch-failed", f"The launch failed again and again: {cause}.")
     return launch

@@ -142,6 +142,8 @@ class Result(Shown, frozen=True, kw_only=True):
     schema: int = SCHEMA
     version: str
     simulated: bool = False
+    # True for the selftest's runs, whose two ranks share one GPU.
+    same_gpu: bool = False
     run_dir: str | None = None
     started: str | None = None
     seconds: float | None = None

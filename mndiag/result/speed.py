@@ -37,7 +37,7 @@ class Speed:
         self.best: dict[Cell, float] = {}
         for attempt in evidence.passes():
             rate = attempt.gb_per_s or 0.0
-            if rate > self.link_gb_per_s * _IMPOSSIBLE_FACTOR:
+            if rate > self.link_gb_per_s * _IMPOSSIBLE_FACTOR and request.same_gpu is None:
                 self.impossible.append(attempt)
             elif request.measures_speed and BY_NAME[attempt.copy.testcase].is_judged:
                 self.measurements.append(attempt)

@@ -23,7 +23,7 @@ def _checks(folder: Path, size_mib: int, wanted: str | None) -> Iterator[Check]:
         yield Check("GPU", "Fail", f"{what} ({cause})", refusal="unknown-gpu" if usable else "no-gpus")
         return
     gpu = chosen[0]
-    yield Check("GPU", "Pass", f"{gpu.index}: {gpu.name}, {gpu.uuid}, driver {driver.version}")
+    yield Check("GPU", "Pass", f"{gpu.index}: {gpu.name}, {gpu.uuid}, driver {driver.version}", uuid=gpu.uuid)
     if driver.bindings_major is None:
         yield Check("CUDA", "Fail", "cuda-python's bindings are not installed", refusal="cuda-bindings")
         return

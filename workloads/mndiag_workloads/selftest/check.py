@@ -12,3 +12,5 @@ class Check(msgspec.Struct, frozen=True):
     gb_per_s: float | None = None
     # Set when the selftest cannot go on: the code of the finding to make of it.
     refusal: str | None = None
+    # Set on the first check: the GPU that was chosen.
+    uuid: str | None = None
