@@ -66,6 +66,7 @@ KINDS = {
     "bad-parameter": _error(Exit.BAD_PARAMETER, "Correct the value and run again."),
     "bad-scenario": _error(Exit.BAD_PARAMETER, "Correct the scenario; docs/simulation.md has its format."),
     "bad-policy": _error(Exit.BAD_PARAMETER, "Correct the policy; docs/accepting.md has its format."),
+    "bad-wiring": _error(Exit.BAD_PARAMETER, "Correct the wiring file; docs/causes.md has its format."),
     "bad-run-folder": _error(Exit.BAD_PARAMETER, "Name a folder that holds a journal.jsonl."),
     "run-not-offered": _error(Exit.NOT_SUPPORTED, "--list-testcases, with --run bandwidth or nvloom, shows what is."),
     "ignored": _note(),
@@ -177,6 +178,13 @@ KINDS = {
     "partition": _error(Exit.FAIL, "Compare the groups' NVLink partitions and IMEX configuration."),
     "bad-fabric": _error(Exit.FAIL, "Check the switch trays, the fabric manager and IMEX before any GPU."),
     "slow": _warning("Check the clocks, cooling and links of what is named."),
+    "too-noisy": _warning(
+        "Stop other traffic on the fabric and run again. Or raise bandwidth.testSamples, or --max-deviation."
+    ),
+    "needs-recovery": _warning("Do what the driver asks for, then run again."),
+    "link-history": _warning("Watch this link: reseat the tray if its counters keep rising."),
+    "baseline-unsuited": _warning("Name a run of these hosts that passed as the baseline."),
+    "still-open": _error(Exit.FAIL, "Run --retest on this run's folder, without --focus."),
     "sag": _warning("Compare the soak's temperatures and clocks at that time; check the cooling, power and links."),
     "under-load": _error(Exit.FAIL, "Check its power, cooling and links; if it fails again, replace the tray."),
     "impossible-rate": _error(

@@ -64,6 +64,7 @@ class Request(Record, frozen=True):
     # Set by `mndiag accept`.
     policy: Policy | None = None
     keep_going: bool = False
+    strict: bool = False
     # Set by `mndiag selftest`: the UUID of the GPU that both ranks share.
     same_gpu: str | None = None
 
@@ -85,6 +86,11 @@ class Request(Record, frozen=True):
     @property
     def measures_speed(self) -> bool:
         return self.parameters.size_mib >= SMALLEST_JUDGED_MIB and self.same_gpu is None
+
+    @property
+    def is_strict(self) -> bool:
+        """Whether hardware findings that are warnings by default fail the run."""
+        return self.strict or self.policy is not None
 
     @property
     def is_narrowed(self) -> bool:

@@ -135,7 +135,7 @@ def _culprits(
     }
     from_health, findings = read_health(history, inventory, convicted)
     found = [replace(each, finding=held_to(history.request, each.finding)) for each in found + from_health]
-    return [blame.with_directions(each, inventory) for each in blame.merge(found)], findings
+    return [blame.with_directions(each, inventory) for each in blame.merge(found, inventory)], findings
 
 
 def ending_findings(history: History) -> Iterator[Finding]:
