@@ -5,33 +5,8 @@ import contextlib
 from typing import NamedTuple, NoReturn
 
 from mndiag import __version__
+from mndiag.cli.help import DESCRIPTION, EXAMPLES
 from mndiag.findings import Refusal, suggestion
-
-_DESCRIPTION = """\
-Test whether the GPUs of an NVLink domain can reach each other's memory, how
-fast, and which part is at fault.
-
-other commands:
-  mndiag accept HOSTS       the whole acceptance sequence, with one verdict
-  mndiag inventory HOSTS    what is there and what is wrong; moves no data
-  mndiag stage HOSTS        install the workloads on the hosts
-  mndiag selftest           prove the GPU code on one GPU of this machine
-  mndiag report RUN_DIR     judge and render a stored run again
-  mndiag completion SHELL   print a completion script for bash or zsh
-  mndiag schema             print the JSON Schema of --json"""
-_EXAMPLES = """\
-examples:
-  mndiag --simulate healthy                            try it without GPUs
-  mndiag --hostList 'node01;node02' --run bandwidth    the bandwidth matrix
-  mndiag --hostfile hosts.txt --gpuPairs all           every pair in turn
-  mndiag --hostList 'node[01-18]' --focus node07       after a repair
-  mndiag --hostfile hall.txt --per-domain              several racks at once
-  mndiag --hostfile hgx.txt --allow-sku h100 --per-domain     HGX servers
-  mndiag --hostfile hosts.txt -p nvloom.suite=fabric-stress \\
-         -p nvloom.time_to_run=1200                    a soak of twenty minutes
-
-Exit status: 0 Pass, 1 Fail, 3 Skip; any other means there is no full verdict."""
-
 
 REPORT_FILES = {
     "junit": "for Jenkins or GitLab: bad hardware is a failure, and what could not be tested is an error",
@@ -155,6 +130,13 @@ def _add_tuning(parser: _Parser) -> None:
     group.add_argument("--baseline", metavar="RUN_DIR", help="below an earlier run")
 
 
+def _add_rules(parser: _Parser) -> None:
+    group = parser.add_argument_group("how to judge")
+    group.add_argument("--strict", action="store_true", help="fail for every hardware finding that accept rejects")
+    group.add_argument("--policy", metavar="FILE", action=_Once, help="floors, GPU count, versions; implies --strict")
+    group.add_argument("--wiring", metavar="FILE", action=_Once, help="the site's map of switch trays and cartridges")
+
+
 def _add_output(parser: _Parser) -> None:
     group = parser.add_argument_group("output")
     group.add_argument("-j", "--json", action="store_true", help="one JSON object on stdout, whatever happens")
@@ -166,9 +148,9 @@ def _add_output(parser: _Parser) -> None:
 
 
 def _run_parser() -> _Parser:
-    parser = _Parser("mndiag", _DESCRIPTION, _EXAMPLES)
+    parser = _Parser("mndiag", DESCRIPTION, EXAMPLES)
     parser.add_argument("--version", action="version", version=f"mndiag {__version__}")
-    for add in (_add_hosts, _add_gpus, _add_work, _add_tuning, _add_output):
+    for add in (_add_hosts, _add_gpus, _add_work, _add_tuning, _add_rules, _add_output):
         add(parser)
     return parser
 
@@ -187,7 +169,6 @@ def _accept_parser() -> _Parser:
     parser.set_defaults(**vars(_run_parser().parse([])))
     group = parser.add_argument_group("acceptance")
     group.add_argument("--soak", metavar="SECONDS", help="how long all GPUs are loaded at once (default: 60)")
-    group.add_argument("--policy", metavar="FILE", action=_Once, help="the contract's floors, GPU count and versions")
     group.add_argument(
         "-p",
         "--parameters",
@@ -196,7 +177,7 @@ def _accept_parser() -> _Parser:
         default=[],
         help="bandwidth.bufferSize, .testSamples or .time_to_run",
     )
-    for add in (_add_hosts, _add_gpus, _add_tuning, _add_output):
+    for add in (_add_hosts, _add_gpus, _add_tuning, _add_rules, _add_output):
         add(parser)
     return parser
 
@@ -227,7 +208,7 @@ def _report_parser() -> _Parser:
 def _inventory_parser() -> _Parser:
     parser = _Parser("mndiag inventory", "List what the hosts have and every problem with them. Moves no data.")
     parser.set_defaults(**vars(_run_parser().parse([])))
-    for add in (_add_hosts, _add_gpus, _add_output):
+    for add in (_add_hosts, _add_gpus, _add_rules, _add_output):
         add(parser)
     return parser
 

@@ -19,6 +19,7 @@ from mndiag.request.policy import Policy, read_policy
 from mndiag.request.records import SMALLEST_JUDGED_MIB, Baseline, Request
 from mndiag.request.scenario import Rehearsal, load_scenario
 from mndiag.request.undecodable import escaped
+from mndiag.request.wiring import read_wiring
 from mndiag_workloads.testcases import BY_NAME
 
 _UUID_LENGTH = 40
@@ -252,6 +253,8 @@ def validate(options: Namespace) -> Validated:
         per_domain=options.per_domain,
         via_slurm=(rehearsal is None or rehearsal.over_ssh) and set(hosts) <= set(allocation or ()),
         policy=policy,
+        wiring=read_wiring(options.wiring) if options.wiring is not None else earlier.wiring if earlier else None,
+        strict=options.strict,
         keep_going=options.keep_going or (earlier is not None and earlier.keep_going),
     )
     if not request.contacted_hosts:

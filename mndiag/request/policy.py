@@ -1,4 +1,4 @@
-"""What `mndiag accept` demands, and the file in which a contract's own figures are stated."""
+"""The policy file, in which a site or a contract states its own limits."""
 
 import re
 from typing import Annotated
@@ -28,6 +28,10 @@ class Policy(Record, frozen=True):
     driver: _Version | None = None
     cuda: _Version | None = None
     open_mpi: _Version | None = None
+
+    @property
+    def limits_speed(self) -> bool:
+        return bool(self.min_gb_per_s or self.max_deviation_percent)
 
     def floor_for(self, testcase: str) -> float | None:
         if isinstance(self.min_gb_per_s, dict):

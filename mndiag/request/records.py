@@ -4,6 +4,7 @@ from typing import Literal
 
 from mndiag.request.parameters import NVLOOM, Parameters
 from mndiag.request.policy import Policy
+from mndiag.request.wiring import Wiring
 from mndiag_workloads.messages import START_UP_ALLOWANCE_S
 from mndiag_workloads.testcases import MIB, MOST_TIMED_COPIES, TIMED_COPIES, WARM_UP_COPIES
 from mndiag_workloads.wire import Record
@@ -26,6 +27,8 @@ class Baseline(Record, frozen=True):
     # For each testcase: the healthy rate, and each GPU's own median.
     healthy_gb_per_s: dict[str, float]
     gpu_gb_per_s: dict[str, dict[str, float]]
+    # That run's verdict. Journals before format 3 do not have it.
+    status: str | None = None
 
 
 class Request(Record, frozen=True):
@@ -61,12 +64,18 @@ class Request(Record, frozen=True):
     via_slurm: bool = False
     # How many those are, on each host where Slurm knows GPUs.
     slurm_gpus: dict[str, int] = {}  # noqa: RUF012
-    # Set by `mndiag accept`.
+    # From --policy. `mndiag accept` always has one, which may be empty.
     policy: Policy | None = None
     keep_going: bool = False
     strict: bool = False
     # Set by `mndiag selftest`: the UUID of the GPU that both ranks share.
     same_gpu: str | None = None
+    # Whether the command is `mndiag accept`. Journals before format 3 do not say: see `is_acceptance`.
+    acceptance: bool | None = None
+    wiring: Wiring | None = None
+    # The files that the policy and the wiring came from, for the commands that reports suggest.
+    policy_file: str | None = None
+    wiring_file: str | None = None
 
     @property
     def excluded_hosts(self) -> tuple[str, ...]:
@@ -93,6 +102,11 @@ class Request(Record, frozen=True):
         return self.strict or self.policy is not None
 
     @property
+    def is_acceptance(self) -> bool:
+        """Whether this is `mndiag accept`, or a retest of it. In older journals, only that command had a policy."""
+        return self.policy is not None if self.acceptance is None else self.acceptance
+
+    @property
     def is_narrowed(self) -> bool:
         return bool(self.focus) or self.retest is not None
 
@@ -100,7 +114,7 @@ class Request(Record, frozen=True):
     def deadline_s(self) -> int:
         """For all launches together."""
         parameters = self.parameters
-        if self.policy is not None:
+        if self.is_acceptance:
             return parameters.time_to_run_s + parameters.soak_s + START_UP_ALLOWANCE_S
         return parameters.time_to_run_s + (0 if parameters.all_pairs else START_UP_ALLOWANCE_S)
 
