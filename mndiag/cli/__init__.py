@@ -14,8 +14,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     style = arguments.output_style(words)
     try:
         options = arguments.parse(words)
-        from mndiag.cli import commands
+        from mndiag.cli import commands, output
 
+        output.check_report_files(style)
         return commands.COMMANDS[options.command](options, style)
     except Refusal as refusal:
         problem = refusal.finding

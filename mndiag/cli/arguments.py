@@ -2,12 +2,15 @@
 
 import argparse
 import contextlib
+from collections.abc import Iterator
 from typing import NamedTuple, NoReturn
 
 from mndiag import __version__
 from mndiag.cli.help import DESCRIPTION, EXAMPLES
 from mndiag.findings import Refusal, suggestion
 
+# argparse takes time by the square of their number.
+MOST_WORDS = 12_000
 REPORT_FILES = {
     "junit": "for Jenkins or GitLab: bad hardware is a failure, and what could not be tested is an error",
     "html": "one page that works offline: verdict, heatmaps, the soak's plots and the inventory",
@@ -249,6 +252,17 @@ def command_parsers() -> dict[str, argparse.ArgumentParser]:
     return {"run": _run_parser()} | {name: make() for name, make in _COMMANDS.items()}
 
 
+def _output_words(words: list[str]) -> Iterator[str]:
+    """The words without long options that do not concern the output, of which there may be thousands."""
+    wanted = ("--", "--json", "--exit-status", "--simulate", *(f"--{kind}" for kind in REPORT_FILES))
+    is_wanted = True
+    for word in words:
+        if word.startswith("-"):
+            is_wanted = not word.startswith("--") or word.partition("=")[0] in wanted
+        if is_wanted:
+            yield word
+
+
 def output_style(words: list[str]) -> Style:
     lenient = _Parser("mndiag", add_help=False)
     # The short options are known here so that -jr NAME can be split.
@@ -256,13 +270,16 @@ def output_style(words: list[str]) -> Style:
         lenient.add_argument(option, nargs="?")
     lenient.add_argument("-j", "--json", action="store_true")
     with contextlib.suppress(Refusal):
-        seen, _ = lenient.parse_known_args(words)
+        seen, _ = lenient.parse_known_args(list(_output_words(words)))
         files = tuple((kind, path) for kind in REPORT_FILES if (path := getattr(seen, kind)) is not None)
         return Style(seen.json, seen.exit_status == "dcgmi", seen.simulate is not None, files)
     return Style("--json" in words or "-j" in words, False, False)
 
 
 def parse(words: list[str]) -> argparse.Namespace:
+    if len(words) > MOST_WORDS:
+        message = f"The command has {len(words):,} arguments, and the limit is {MOST_WORDS:,}."
+        raise Refusal("usage", f"{message} Join values with commas, or use ranges.")
     if words and words[0] in _COMMANDS:
         command, options = words[0], _COMMANDS[words[0]]().parse(words[1:])
     else:

@@ -1,31 +1,22 @@
 """What --retest and --baseline take from a stored run."""
 
 import os
-from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from mndiag.findings import Refusal, quoted
 from mndiag.journal.evidence import Evidence
 from mndiag.journal.folder import read_history
-from mndiag.journal.history import History, Pair
-from mndiag.plan.recovery import given_up
-from mndiag.request.names import fold, host_of, listed
+from mndiag.journal.history import History
+from mndiag.request.names import fold, listed
 from mndiag.request.parameters import Parameters
-from mndiag.request.records import Baseline, Request
+from mndiag.request.records import Baseline
 from mndiag.request.undecodable import escaped
-from mndiag.result.judge import judge
+from mndiag.result.remaining import Retest, remaining_work
 from mndiag.result.speed import Speed
-from mndiag.result.transfers import Tally
-from mndiag_workloads.messages import WAIVED
 from mndiag_workloads.testcases import BY_NAME
 
-
-class Retest(NamedTuple):
-    request: Request
-    # None if that run never got as far as a plan, so that everything is left.
-    pairs: tuple[Pair, ...] | None
-    gpus: tuple[str, ...]
-    earlier_gpus: tuple[str, ...]
-    failed_testcases: tuple[str, ...] = ()
+__all__ = ["Retest", "read_baseline", "read_retest"]
 
 
 def _read(option: str, run_dir: str, simulated: bool) -> History:
@@ -38,7 +29,8 @@ def _read(option: str, run_dir: str, simulated: bool) -> History:
     return history
 
 
-def read_retest(run_dir: str, simulated: bool) -> Retest:
+def read_retest(run_dir: str, simulated: bool, strict: bool = False) -> Retest:
+    """Read the work that a stored run left. `strict` is whether the retest asks for strict rules."""
     history = _read("--retest", run_dir, simulated)
     if history.request.per_domain:
         racks = listed(f"{domain.folder} ({fold(domain.hosts)})" for domain in history.domains) or "it has none"
@@ -47,33 +39,17 @@ def read_retest(run_dir: str, simulated: bool) -> Retest:
         if untested := set(history.request.contacted_hosts) - placed:
             message += f" No folder covers {fold(untested)}: to test those hosts, repeat the whole run."
         raise Refusal("bad-parameter", message)
-    earlier_gpus = tuple(history.inventory().gpus)
-    if not history.planned:
-        return Retest(history.request, None, (), earlier_gpus)
-    evidence = Evidence(history)
-    statuses = Tally(evidence, Speed(evidence), given_up(evidence)).pair_statuses
-    pairs = {pair for pair, status in statuses.items() if status not in ("Pass", "Skip")}
-    pairs |= {
-        history.pair_of(attempt.copy)
-        for attempt in evidence.attempts
-        if attempt.failure and attempt.failure.error != WAIVED
-    }
-    result = judge(history, run_dir)
-    # A failure that no pair carries, such as a GPU off the bus, calls for all pairs of what it names.
-    covered = {gpu for pair in pairs for gpu in pair}
-    named = {place for each in result.findings if each.severity == "error" for place in each.where}
-    gpus = sorted(named.intersection(gpu.id for gpu in result.gpus) - covered)
-    # Everything on a host that was left out is still to do. If it showed no GPUs, its name stands for them.
-    gpus = sorted({*gpus, *history.left_out_gpus(), *history.left_out.difference(map(host_of, earlier_gpus))})
-    if not pairs and not gpus and result.status != "Pass":
-        return Retest(history.request, None, (), earlier_gpus)
-    failed = {*history.request.failed_testcases, *(attempt.copy.testcase for attempt in evidence.failures())}
-    if history.request.parameters.all_pairs:
-        pairs |= {(second, first) for first, second in pairs}
-    return Retest(history.request, tuple(sorted(pairs)), tuple(gpus), earlier_gpus, tuple(sorted(failed)))
+    return remaining_work(history, strict)
 
 
 def read_baseline(run_dir: str, simulated: bool, parameters: Parameters) -> Baseline:
+    """Read a stored run's rates and its verdict."""
+    from mndiag.cli.conduct import judge_stored
+
+    return replace(_rates(run_dir, simulated, parameters), status=judge_stored(run_dir).status)
+
+
+def _rates(run_dir: str, simulated: bool, parameters: Parameters) -> Baseline:
     history = _read("--baseline", run_dir, simulated)
     racks = [_read("--baseline", os.path.join(run_dir, each.folder), simulated) for each in history.domains]
     parts = [_baseline(run_dir, rack, parameters) for rack in racks if _has_rates(rack, parameters)]

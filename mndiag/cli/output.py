@@ -12,8 +12,8 @@ from typing import TextIO
 from msgspec.structs import replace
 
 from mndiag.cli.arguments import Style
-from mndiag.findings import Exit, Finding, finding, quoted
-from mndiag.journal.folder import write_whole
+from mndiag.findings import Exit, Finding, Refusal, finding, quoted
+from mndiag.journal.folder import is_journal, write_whole
 from mndiag.reports.json_report import render_json
 from mndiag.reports.text import as_text, render_finding
 from mndiag.request.undecodable import escaped_finding
@@ -48,18 +48,31 @@ def _with_problem(result: Result, problem: Finding) -> Result:
     return replace(result, findings=(problem, *result.findings), exit_status=int(status))
 
 
+def check_report_files(style: Style) -> None:
+    """Refuse a report that would take the place of a journal, which is a run's only full record."""
+    for kind, path in style.files:
+        if is_journal(path):
+            raise Refusal("bad-parameter", f"--{kind} {quoted(path)} would overwrite a run's journal.")
+
+
 def _write_files(result: Result, files: Sequence[tuple[str, str]]) -> tuple[Result, list[tuple[str, str]]]:
     """The result with what could not be written, and the files that could be written again."""
     written = []
     for kind, path in files:
+        if is_journal(path):
+            # This was refused, and the refusal is being written to the other files.
+            continue
         try:
             write_whole(Path(path), importlib.import_module(f"mndiag.reports.{kind}").render(result))
         except OSError as error:
             remedy = "Name another file; `mndiag report` writes it from the run folder."
-            problem = finding("cannot-write", f"Cannot write {quoted(path)}: {error.strerror}.", remedy=remedy)
-            result = _with_problem(result, problem)
+            message = f"Cannot write {quoted(path)}: {error.strerror}."
+            if os.path.isfile(path) and os.path.getsize(path):
+                message += " The old file could not be removed either: it is not this run's report."
+            result = _with_problem(result, finding("cannot-write", message, remedy=remedy))
         else:
-            written += [(kind, path)] * os.path.isfile(path)
+            if os.path.isfile(path):
+                written.append((kind, path))
     return result, written
 
 

@@ -22,9 +22,10 @@ def request_for(inventory: Inventory, hosts: list[str]) -> Request:
     """As if the user had named only these."""
     request, wanted = inventory.request, set(hosts)
     gpus = [gpu for gpu in inventory.gpus.values() if gpu.host in wanted]
+    own = {name.lower() for gpu in gpus for name in (gpu.host, gpu.id, gpu.report.uuid or gpu.id)}
 
     def theirs(names: tuple[str, ...]) -> tuple[str, ...]:
-        return tuple(name for name in names if any(gpu.is_named_by((name,)) for gpu in gpus))
+        return tuple(name for name in names if name.lower() in own)
 
     # Under Slurm a suggested command names no hosts, so it meets all of the job's domains again.
     reach_options = (*request.reach_options, "--per-domain") if request.via_slurm else request.reach_options

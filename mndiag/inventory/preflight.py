@@ -12,6 +12,9 @@ from mndiag.inventory.software import check_software
 from mndiag.request.names import fold, host_of, listed
 from mndiag.request.records import MOST_GPUS
 
+# Looking for a similar name is slow among thousands of GPUs.
+_MOST_UNKNOWN_NAMES = 10
+
 
 def _how_to_allow(sku: str | None, gpus: list[Gpu]) -> str | None:
     if sku is None:
@@ -89,12 +92,20 @@ def _unknown_names(inventory: Inventory, unseen: set[str]) -> Iterator[Finding]:
     for option, names in (("--exclude", request.exclude), ("--focus", request.focus)):
         candidates = list(inventory.gpus.values()) if option == "--exclude" else inventory.included
         hidden = unseen | excluded if option == "--exclude" else unseen
+        if not names:
+            continue
+        known = {name.lower() for gpu in candidates for name in (gpu.host, gpu.id, gpu.report.uuid or gpu.id)}
+        unknown = []
         for name in names:
             if hidden and (name.lower().partition("/")[0] in hidden or name.upper().startswith("GPU-")):
                 continue
-            if not any(gpu.is_named_by((name,)) for gpu in candidates):
-                hint = suggestion(name, [*ids(candidates), *request.hosts])
-                yield finding("unknown-gpu", f"{option} {quoted(name)} names no host or GPU of this run.{hint}")
+            if name.lower() not in known:
+                unknown.append(name)
+        for name in unknown[:_MOST_UNKNOWN_NAMES]:
+            hint = suggestion(name, [*ids(candidates), *request.hosts])
+            yield finding("unknown-gpu", f"{option} {quoted(name)} names no host or GPU of this run.{hint}")
+        if rest := unknown[_MOST_UNKNOWN_NAMES:]:
+            yield finding("unknown-gpu", f"{option} has more names that are not of this run: {listed(rest)}.")
 
 
 def _count(inventory: Inventory) -> Iterator[Finding]:
@@ -104,7 +115,7 @@ def _count(inventory: Inventory) -> Iterator[Finding]:
     uncounted = [host for host in request.excluded_hosts if host not in inventory.reports]
     assumed = len(uncounted) * max((len(report.driver.gpus) for report in inventory.reports.values()), default=0)
     if request.expect_gpus not in (None, found, found + assumed):
-        stated = "the count expected" if request.policy else "--expect-gpus"
+        stated = "the count expected" if request.policy or request.retest is not None else "--expect-gpus"
         beside = f", and {assumed} assumed on the excluded {fold(uncounted)}" if uncounted else ""
         message = f"{counted(found, 'working GPU')} found{beside}, but {stated} is {request.expect_gpus}."
         yield finding("gpu-count", message)
@@ -119,7 +130,8 @@ def check_selection(inventory: Inventory) -> Iterator[Finding]:
         return
     if len(inventory.gpus) > MOST_GPUS:
         yield finding("too-large", f"The hosts have {len(inventory.gpus):,} GPUs, and the limit is {MOST_GPUS:,}.")
-    if left_out := [name for name, gpu in inventory.gpus.items() if gpu.is_named_by(request.exclude)]:
+    included = set(ids(inventory.included))
+    if left_out := [name for name in inventory.gpus if name not in included]:
         yield finding("gpu-excluded", f"Left out by --exclude, and not tested: {listed(left_out)}.", left_out)
     seen = reports.keys() - unseen
     gone = [name for name in request.earlier_gpus if name not in inventory.gpus and host_of(name) in seen]

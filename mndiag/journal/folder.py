@@ -2,14 +2,18 @@
 
 import contextlib
 import os
+import re
 import secrets
+import stat
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
 import msgspec
 
 from mndiag.findings import Finding, Refusal, finding, quoted
+from mndiag.journal.checks import check_entry
 from mndiag.journal.entries import FORMAT, Entry, Opened
 from mndiag.journal.history import History
 from mndiag.request.parameters import RUN_NAME
@@ -18,6 +22,10 @@ from mndiag_workloads.wire import encode
 
 JOURNAL = "journal.jsonl"
 RESULT = "result.json"
+# The longest line is the plan. With the most transfers that a run may have, it is about half of this.
+MOST_LINE_BYTES = 1 << 30
+_CHUNK_BYTES = 1 << 20
+_JOURNAL_START = re.compile(rb'\{\s*"type"\s*:\s*"Opened"')
 
 
 def log_names(run: str) -> dict[str, str]:
@@ -27,8 +35,31 @@ def log_names(run: str) -> dict[str, str]:
 LOGS = log_names(RUN_NAME)
 
 
+def is_journal(path: str) -> bool:
+    """Whether the path has a journal's name, or leads to a journal under any name."""
+    if JOURNAL in (Path(path).name, Path(os.path.realpath(path)).name):
+        return True
+    with contextlib.suppress(OSError):
+        if os.path.isfile(path):
+            with open(path, "rb") as file:
+                return _JOURNAL_START.match(file.read(64)) is not None
+    return False
+
+
+def _discard(path: Path) -> None:
+    """Remove a file, or empty it if its folder cannot be changed."""
+    try:
+        path.unlink(missing_ok=True)
+    except OSError:
+        with contextlib.suppress(OSError):
+            os.truncate(path, 0)
+
+
 def write_whole(path: Path, data: bytes) -> None:
-    """All of the file, or none of it. A device or a pipe is written in place, and a link is followed."""
+    """Write all of the file. If that fails, its old content is discarded too, so that nobody takes it for the new.
+
+    A device or a pipe is written in place, and a link is followed.
+    """
     if path.exists() and not path.is_file():
         path.write_bytes(data)
         return
@@ -40,6 +71,7 @@ def write_whole(path: Path, data: bytes) -> None:
     except OSError:
         with contextlib.suppress(OSError):
             partial.unlink()
+        _discard(path)
         raise
 
 
@@ -124,27 +156,56 @@ class _Header(msgspec.Struct):
     format: int
 
 
-def _read(path: Path, file: BinaryIO) -> History:
+def _long_line(file: BinaryIO, start: bytes) -> bytes:
+    """Finish a line that is longer than a chunk. It is measured first, so that an endless one takes no memory."""
+    offset, size, chunk = file.tell() - len(start), len(start), start
+    while chunk and b"\n" not in chunk:
+        if size > MOST_LINE_BYTES:
+            raise ValueError(f"it is longer than the limit of {MOST_LINE_BYTES >> 30} GiB")
+        size += len(chunk := file.read(_CHUNK_BYTES))
+    if not chunk:
+        return b""
+    file.seek(offset)
+    return file.readline()
+
+
+def _lines(file: BinaryIO) -> Iterator[bytes]:
     """A last line without its newline was torn by the head's death, and is dropped."""
-    lines = (line for line in file if line.endswith(b"\n"))
-    if (first := next(lines, None)) is None:
+    while line := file.readline(_CHUNK_BYTES):
+        if line.endswith(b"\n") or (line := _long_line(file, line)):
+            yield line
+
+
+def _opened(path: Path, line: bytes | None) -> Opened:
+    if line is None:
         raise Refusal("bad-run-folder", f"{path} is empty: the run ended before anything was recorded.")
-    number, decode = 1, msgspec.json.Decoder(Entry).decode
+    if (found := msgspec.json.decode(line, type=_Header).format) > FORMAT:
+        raise Refusal("bad-run-folder", f"{path} has format {found}; this mndiag reads up to {FORMAT}. Upgrade it.")
+    opened = msgspec.json.decode(line, type=Opened)
+    check_entry(opened)
+    return opened
+
+
+def _read(path: Path, file: BinaryIO) -> History:
+    lines, decode, good_lines = _lines(file), msgspec.json.Decoder(Entry).decode, 0
     try:
-        if (found := msgspec.json.decode(first, type=_Header).format) > FORMAT:
-            raise Refusal("bad-run-folder", f"{path} has format {found}; this mndiag reads up to {FORMAT}. Upgrade it.")
-        history = History(msgspec.json.decode(first, type=Opened))
+        history = History(_opened(path, next(lines, None)))
+        good_lines += 1
         for line in lines:
-            number += 1
-            history.add(decode(line))
-    except (ValueError, IndexError) as error:
-        raise Refusal("bad-run-folder", f"Line {number} of {path} is damaged: {error}.") from error
+            check_entry(entry := decode(line))
+            history.add(entry)
+            good_lines += 1
+    except (ValueError, IndexError, RecursionError) as error:
+        reason = "it is nested too deeply" if isinstance(error, RecursionError) else str(error)[:200]
+        raise Refusal("bad-run-folder", f"Line {good_lines + 1} of {path} is damaged: {reason}.") from error
     return history
 
 
 def read_history(run_dir: str) -> History:
     path = Path(run_dir, JOURNAL)
     try:
+        if not stat.S_ISREG(path.stat().st_mode):
+            raise Refusal("bad-run-folder", f"{quoted(run_dir)} is not a run folder: {path} is not a regular file.")
         with path.open("rb") as file:
             return _read(path, file)
     except OSError as error:

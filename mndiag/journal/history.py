@@ -72,6 +72,8 @@ class History:
         # A copy's ID is its place here: the planned ones first, then the confirmations.
         self.copies: list[Copy] = []
         self.planned: tuple[Copy, ...] = ()
+        # How many copies were there at the first launch: the planned ones and their companions.
+        self._opening_copies = 0
         self.suspicions: Counter[tuple[str, str]] = Counter()
         self.launches: list[LaunchHistory] = []
         self.domains: tuple[Domain, ...] = ()
@@ -111,6 +113,8 @@ class History:
                         raise ValueError(f"copy {copy.id} is out of order, or names an unknown GPU")
                 self.planned = self.planned or entry.copies
                 self.copies += entry.copies
+                if not self.launches:
+                    self._opening_copies = len(self.copies)
                 self.suspicions.update(entry.suspicions)
             case Launched():
                 self.launches.append(LaunchHistory(frozenset(entry.alone), soak=entry.soak))
@@ -169,6 +173,11 @@ class History:
 
     def is_planned(self, copy: Copy) -> bool:
         return copy.id < len(self.planned)
+
+    def is_companion(self, copy: Copy) -> bool:
+        """Whether a retest runs the copy beside its planned ones, as load or as a repeat."""
+        is_retest = self.request.retest is not None or bool(self.request.needs.repeats)
+        return is_retest and len(self.planned) <= copy.id < self._opening_copies
 
     def pair_of(self, copy: Copy) -> Pair:
         """Unordered in all-pairs mode; executor and peer in normal mode."""

@@ -6,7 +6,8 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 
 from mndiag.inventory.records import Inventory
-from mndiag.journal.history import Pair
+from mndiag.journal.history import Cell, Pair
+from mndiag.plan.companions import companion_cells
 from mndiag.request.names import host_of
 from mndiag.request.records import Request
 from mndiag_workloads.soak import pair_up, shuffled
@@ -47,7 +48,15 @@ def _wanted(inventory: Inventory) -> Callable[[Pair], bool]:
     again = set(request.retest or ())
     if request.parameters.all_pairs:
         again |= {(b, a) for a, b in again}
-    whole = {*request.retest_gpus, *{gpu.id for gpu in inventory.active}.difference(request.earlier_gpus)}
+    earlier, uuids = set(request.earlier_gpus), request.needs.uuids
+    # A GPU that is new, or has been replaced, is paired with all.
+    whole = {
+        gpu.id
+        for gpu in inventory.active
+        if gpu.is_named_by(request.retest_gpus)
+        or gpu.id not in earlier
+        or uuids.get(gpu.id, gpu.report.uuid) != gpu.report.uuid
+    }
     focus = {gpu.id for gpu in inventory.active if gpu.is_named_by(request.focus)}
     return lambda pair: (
         (request.retest is None or pair in again or not whole.isdisjoint(pair))
@@ -69,7 +78,12 @@ def _sample_size(request: Request, gpu_count: int) -> int | None:
     return target if target is not None and 0 <= target < gpu_count * (gpu_count - 1) else None
 
 
-def _pairs(inventory: Inventory) -> Iterable[Pair]:
+def is_sampled(request: Request, gpu_count: int) -> bool:
+    """Whether the run tests only a random sample of its pairs."""
+    return _sample_size(request, gpu_count) is not None
+
+
+def planned_pairs(inventory: Inventory) -> Iterable[Pair]:
     """Executor and peer, with the two directions of a pair next to each other."""
     request, gpus = inventory.request, [gpu.id for gpu in inventory.active]
     size = _sample_size(request, len(gpus))
@@ -89,7 +103,7 @@ def plan_size(inventory: Inventory) -> int:
     """The most transfers that the plan can have, without building it."""
     request, count = inventory.request, len(inventory.active)
     every = count * (count - 1)
-    pairs = sum(1 for _ in _pairs(inventory)) if request.is_narrowed else _sample_size(request, count) or every
+    pairs = sum(1 for _ in planned_pairs(inventory)) if request.is_narrowed else _sample_size(request, count) or every
     sizes = {"pair": pairs, "bidirectional": min(2 * pairs, every), "bisect": count, "soak": count}
     return sum(sizes.get(BY_NAME[name].shape, every) for name in request.parameters.testcases)
 
@@ -99,7 +113,7 @@ def _steps(inventory: Inventory) -> Iterator[tuple[Testcase, list[Pair]]]:
     gpus, is_wanted = [gpu.id for gpu in inventory.active], _wanted(inventory)
     testcases = [BY_NAME[name] for name in inventory.request.parameters.testcases]
     last = None
-    for pair in _pairs(inventory) if any(testcase.is_pairwise for testcase in testcases) else ():
+    for pair in planned_pairs(inventory) if any(testcase.is_pairwise for testcase in testcases) else ():
         for testcase in testcases:
             if testcase.shape == "pair":
                 yield testcase, [pair]
@@ -123,16 +137,24 @@ def plan_copies(inventory: Inventory) -> tuple[Copy, ...]:
     return tuple(copies)
 
 
-def reference_copies(inventory: Inventory, planned: tuple[Copy, ...]) -> tuple[Copy, ...]:
+def _reference_cells(inventory: Inventory, planned: tuple[Copy, ...], companions: list[Cell]) -> Iterator[Cell]:
     """All pairs of a narrowed run may share the slow GPU, so a few other pairs show what is healthy."""
     request = inventory.request
     if not (request.is_narrowed and request.measures_speed):
-        return ()
-    uses, taken = Counter(gpu for copy in planned for gpu in copy.ends), {copy.ends for copy in planned}
+        return
+    uses = Counter(gpu for copy in planned for gpu in copy.ends)
+    taken = {copy.ends for copy in planned} | {(executor, peer) for _, executor, peer in companions}
     ring = _ring([gpu.id for gpu in inventory.active], random.Random(request.seed))
-    least_used = sorted(ring, key=uses.__getitem__)[:_REFERENCE_GPUS]
-    pairs = [pair for pair in itertools.pairwise(least_used) if pair not in taken]
-    cells = itertools.product(
-        pairs, (BY_NAME[name] for name in request.parameters.testcases if BY_NAME[name].is_judged)
+    least_used = sorted(ring, key=lambda gpu: (gpu in request.needs.convicted, uses[gpu]))[:_REFERENCE_GPUS]
+    for pair in itertools.pairwise(least_used):
+        if pair not in taken:
+            yield from ((name, *pair) for name in request.parameters.testcases if BY_NAME[name].is_judged)
+
+
+def reference_copies(inventory: Inventory, planned: tuple[Copy, ...]) -> tuple[Copy, ...]:
+    """The copies that run besides the planned ones: a retest's load and repeats, and pairs to compare speed with."""
+    cells = companion_cells(inventory, planned)
+    cells += list(_reference_cells(inventory, planned, cells))
+    return tuple(
+        BY_NAME[name].copy(number, one, other) for number, (name, one, other) in enumerate(cells, len(planned))
     )
-    return tuple(testcase.copy(number, *pair) for number, (pair, testcase) in enumerate(cells, len(planned)))

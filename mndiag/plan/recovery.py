@@ -68,6 +68,9 @@ def pending(evidence: Evidence) -> list[Copy]:
     failed = {
         history.pair_of(each.copy) for each in evidence.failures() if _is_costly(each) and history.is_planned(each.copy)
     }
+    # Once a GPU has failed again, a retest's repeats have done their job. Those in doubt are still settled.
+    caught = {gpu for each in evidence.attempts if _is_costly(each) for gpu in each.copy.ends}
+    doubted = {each.copy.id for each in evidence.open_doubts()}
     return [
         copy
         for copy in history.copies
@@ -75,6 +78,7 @@ def pending(evidence: Evidence) -> list[Copy]:
         and copy.source not in abandoned
         and copy.destination not in abandoned
         and not (failed and history.is_planned(copy) and history.pair_of(copy) in failed)
+        and not (caught and history.is_companion(copy) and copy.id not in doubted and caught.intersection(copy.ends))
     ]
 
 
@@ -127,10 +131,12 @@ def next_launch(evidence: Evidence) -> Launch | None:
             worst[culprit].append(copy)
         elif tried and unordered(copy) in tried:
             again.append(copy)
-        elif copy.source in suspects or copy.destination in suspects or not history.is_planned(copy):
+        elif copy.source in suspects or copy.destination in suspects:
             near.append(copy)
-        else:
+        elif history.is_planned(copy) or history.is_companion(copy):
             clear.append(copy)
+        else:
+            near.append(copy)
     risky = again + [copy for gpu, theirs in worst.items() for copy in _rationed(gpu, theirs, evidence)]
     probing = frozenset(copy.id for copy in risky)
 

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from mndiag.findings import Exit, Finding, counted, statuses
 from mndiag.inventory.grouping import grouped
 from mndiag.reports.dcgmi import is_inventory
+from mndiag.reports.outage import OUTAGE, as_untested
 from mndiag.reports.text import SIMULATED, printable
 from mndiag.request.names import host_of
 from mndiag.result.records import Culprit, GpuResult, Result, Transfer
@@ -18,7 +19,7 @@ from mndiag_workloads.selftest.check import Check
 
 _ELEMENTS = {"failure": junitparser.Failure, "error": junitparser.Error, "skipped": junitparser.Skipped}
 # As errors these fail the run, though they say nothing against the hardware.
-_NOT_TESTED = ("waived", "untested", "unknown")
+_NOT_TESTED = ("waived", "untested", "unknown", "too-noisy", "baseline-unsuited", "still-open", OUTAGE)
 # GitLab refuses a file of 30 MB, and one finding can be told of thousands of GPUs.
 _MOST_OF_A_RUN = 40
 _MOST_OF_A_PART = 3
@@ -220,7 +221,7 @@ def _suite(rack: str | None, result: Result, may_fail: bool) -> junitparser.Test
 
 def render(result: Result) -> bytes:
     report = junitparser.JUnitXml("mndiag")
-    for rack, own in _by_rack(result):
+    for rack, own in _by_rack(as_untested(result)):
         report.add_testsuite(_suite(rack, own, may_fail=Exit.PASS not in (result.exit_status, own.exit_status)))
     report.update_statistics()  # type: ignore[no-untyped-call]
     file = io.BytesIO()

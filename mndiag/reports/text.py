@@ -10,11 +10,13 @@ from mndiag.reports.inventory import render_hosts, render_racks
 from mndiag.reports.matrix import WIDTH, render_matrices, stamp
 from mndiag.reports.table import render_table
 from mndiag.request.names import fold, listed
+from mndiag.result.acceptance import HARDWARE_WARNINGS
 from mndiag.result.records import Culprit, Part, Result, SoakResult
 
 SIMULATED = "SIMULATED: no real GPU was tested, and every rate comes from a model."
 _HEADLINES = {"Pass": "Successfully ran multi-node diagnostic.", "Skip": "Multi-node diagnostic skipped."}
 _MOST_OF_A_KIND = 12
+_HIDDEN_WHEN_OFF = ("simulated", "inventory", "per_domain", "via_slurm", "soak", "keep", "strict", "acceptance")
 
 
 def printable(line: str) -> str:
@@ -108,12 +110,21 @@ def _soak(soak: SoakResult) -> str:
     return f"{'; '.join(facts)}."
 
 
+def strict_hint(result: Result) -> str:
+    """For a pass that --strict would have failed, the words that say so. Else nothing."""
+    count = sum(each.severity == "warning" and each.code in HARDWARE_WARNINGS for each in result.findings)
+    return f"{counted(count, 'hardware warning')} (see --strict)" if count and result.status == "Pass" else ""
+
+
 def _ending(result: Result) -> Iterator[str]:
     pairs = result.pairs
     state = f"{result.status}{' (incomplete)' * (not result.complete)}{stamp(result)}"
     counts = [f"{pairs.passed:,} of {counted(pairs.planned, 'pair')} passed"]
     counts += [f"{count:,} {name}" for count, name in ((pairs.failed, "failed"), (pairs.untested, "untested")) if count]
-    yield f"{state}: {', '.join(counts)}{f', in {result.seconds:.1f} s' if result.seconds else ''}."
+    if hint := strict_hint(result):
+        yield from _paragraph("", f"{state}: {', '.join(counts)}; {hint}.")
+    else:
+        yield f"{state}: {', '.join(counts)}{f', in {result.seconds:.1f} s' if result.seconds else ''}."
     if soak := result.soak:
         yield from _paragraph("Soak: ", _soak(soak))
     if (
@@ -141,6 +152,8 @@ def _render_inventory(result: Result) -> str:
     errors, warnings = (sum(each.severity == kind for each in result.findings) for kind in ("error", "warning"))
     found = f"{counted(len(result.hosts), 'host')}, {counted(len(result.gpus), 'GPU')}"
     summary = f"{found}: {counted(errors, 'error')}, {counted(warnings, 'warning')}. No data was moved."
+    if hint := strict_hint(result):
+        summary += f" Found {hint}."
     return as_text([*[SIMULATED, ""] * result.simulated, *render_hosts(result), *_diagnosis(result), "", summary])
 
 
@@ -174,11 +187,8 @@ def render_request(result: Result) -> str:
     request |= {"hosts": ", ".join(request["hosts"]), **request.pop("parameters")}
     lines = ["The request is valid. No host was contacted.", *[SIMULATED] * result.simulated]
     for key, value in request.items():
-        if (
-            value is not None
-            and value not in ([], (), {})
-            and (value or not key.startswith(("simulated", "inventory", "per_domain", "via_slurm", "soak", "keep")))
-        ):
+        is_switched_off = not value and key.startswith(_HIDDEN_WHEN_OFF)
+        if value is not None and value not in ([], (), {}) and not is_switched_off:
             lines += _paragraph(
                 f"  {key}: ", " ".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
             )

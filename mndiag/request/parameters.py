@@ -36,7 +36,8 @@ _NVLOOM_INTEGERS = {"time_to_run": (1, 2**31 - 1), "buffer_size": (0, 2**64 - 1)
 _NAMES = (*_INTEGERS, "testcase", "testcasePrefixes", "gpuPairs")
 _NVLOOM_NAMES = (*_NVLOOM_INTEGERS, "suite", "testcase")
 _TOKEN = re.compile(r"[A-Za-z0-9_.:][A-Za-z0-9_.:-]*")
-_DEFAULT_SAMPLES = 3
+DEFAULT_SAMPLES = 3
+DEFAULT_TIME_TO_RUN_S = 3600
 
 
 class Parameters(Record, frozen=True):
@@ -66,6 +67,11 @@ class Parameters(Record, frozen=True):
 
 def _default_testcases(all_pairs: bool) -> tuple[str, ...]:
     return (READ_SM.name,) if all_pairs else (WRITE_CE.name, READ_CE.name)
+
+
+def default_size_mib(all_pairs: bool, strict: bool = False) -> int:
+    """dcgmi's all-pairs size is too small to time, and a strict run must judge speed."""
+    return 1 if all_pairs and not strict else 512
 
 
 def _split(values: Sequence[str]) -> list[tuple[str, str]]:
@@ -153,7 +159,7 @@ def _nvloom(given: dict[str, str], detect_interfaces: bool, earlier: Parameters 
     numbers = {name: _integer(name, value, NVLOOM) for name, value in given.items() if name in _NVLOOM_INTEGERS}
     chosen = nvloom.select(given.get("suite"), given.get("testcase"))
     testcases = earlier.testcases if earlier and given.keys().isdisjoint(("suite", "testcase")) else chosen
-    time_to_run_s = numbers.get("time_to_run", earlier.time_to_run_s if earlier else 3600)
+    time_to_run_s = numbers.get("time_to_run", earlier.time_to_run_s if earlier else DEFAULT_TIME_TO_RUN_S)
     samples, iterations = (earlier.samples, earlier.iterations) if earlier else (1, None)
     if "iterations" in numbers:
         samples = -(-numbers["iterations"] // MOST_TIMED_COPIES)
@@ -184,7 +190,7 @@ def acceptance_parameters(values: Sequence[str], soak_s: int) -> tuple[Parameter
 
 
 def parse_parameters(
-    run_name: str | None, values: Sequence[str], earlier: Parameters | None = None
+    run_name: str | None, values: Sequence[str], earlier: Parameters | None = None, strict: bool = False
 ) -> tuple[Parameters, list[str]]:
     """The parameters, and the keys that were valid but change nothing.
 
@@ -223,9 +229,9 @@ def parse_parameters(
     parameters = Parameters(
         all_pairs=all_pairs,
         testcases=_select(selectors[0], given[selectors[0]]) if selectors else defaults,
-        time_to_run_s=numbers.get("time_to_run", 3600),
-        size_mib=numbers.get("bufferSize", 1 if all_pairs else 512),
-        samples=numbers.get("testSamples", _DEFAULT_SAMPLES),
+        time_to_run_s=numbers.get("time_to_run", DEFAULT_TIME_TO_RUN_S),
+        size_mib=numbers.get("bufferSize", default_size_mib(all_pairs, strict)),
+        samples=numbers.get("testSamples", DEFAULT_SAMPLES),
         target_pairs=numbers.get("targetNumPairs"),
         detect_interfaces=detect_interfaces,
         soak_s=earlier.soak_s if earlier and not selectors else 0,

@@ -31,6 +31,30 @@ class Baseline(Record, frozen=True):
     status: str | None = None
 
 
+class Repeat(Record, frozen=True):
+    """The least number of transfers that a retest gives these GPUs or hosts."""
+
+    where: tuple[str, ...]
+    transfers: int
+
+
+class RetestNeeds(Record, frozen=True):
+    """What a retest must know of the earlier run's failures, besides their pairs."""
+
+    # By position. A GPU that has another UUID now was replaced, and is paired with all.
+    uuids: dict[str, str] = {}  # noqa: RUF012
+    # The GPUs that were certainly at fault. Any other GPU can serve as their partner.
+    convicted: tuple[str, ...] = ()
+    repeats: tuple[Repeat, ...] = ()
+    # The load that a failure may have needed: other pairs at once, and a soak of this length.
+    rounds: bool = False
+    soak_s: int = 0
+
+
+def default_schedule(parameters: Parameters) -> Schedule:
+    return "sequential" if parameters.all_pairs and not parameters.soak_s else "rounds"
+
+
 class Request(Record, frozen=True):
     hosts: tuple[str, ...]
     parameters: Parameters
@@ -76,6 +100,8 @@ class Request(Record, frozen=True):
     # The files that the policy and the wiring came from, for the commands that reports suggest.
     policy_file: str | None = None
     wiring_file: str | None = None
+    # Empty outside --retest.
+    needs: RetestNeeds = RetestNeeds()
 
     @property
     def excluded_hosts(self) -> tuple[str, ...]:

@@ -8,6 +8,10 @@ from typing import Any
 from mndiag.findings import Refusal, quoted
 
 MAX_FILE_BYTES = 1 << 20
+# tomllib takes time and memory by the square of a key's dots.
+MOST_KEY_DOTS = 32
+_KEY_PART = r"""(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')"""
+_LONG_KEY = re.compile(rf"(?:\.[ \t]*+{_KEY_PART}[ \t]*+){{{MOST_KEY_DOTS + 1}}}")
 CURLY_QUOTES = "\u2018\u2019\u201a\u201c\u201d\u201e\u00ab\u00bb"
 _TOML_SLIPS = {
     f"[{CURLY_QUOTES}]": 'Use straight quotes ("), not curly ones.',
@@ -38,6 +42,9 @@ def read_text(path: str, what: str, code: str) -> str:
 
 def parse_toml(text: str) -> dict[str, Any]:
     """tomllib gives only a position. The ValueError raised here also shows the line and the likely slip."""
+    if key := _LONG_KEY.search(text):
+        number = text.count("\n", 0, key.start()) + 1
+        raise ValueError(f"Line {number} has a name with more than the limit of {MOST_KEY_DOTS} dots")
     try:
         return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:

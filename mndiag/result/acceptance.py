@@ -1,33 +1,43 @@
-"""What `mndiag accept` holds a rack to, beyond any other run."""
+"""The rules that a request adds to the default verdict: those of --strict, a policy, a baseline and `accept`."""
 
 from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from mndiag.findings import Finding, finding
+from mndiag.findings import Finding, finding, quoted
 from mndiag.inventory.grouping import per_gpu, per_host
 from mndiag.inventory.records import Gpu, Inventory
 from mndiag.inventory.skus import SKUS, sku_name
-from mndiag.request.names import cuda_name
+from mndiag.request.names import cuda_name, fold, host_of
 from mndiag.request.policy import Policy
 from mndiag.request.records import Request
+from mndiag.result.still_open import still_open_findings
 from mndiag_workloads.host_report import HostReport
 
-# Warnings and notes elsewhere.
-_NOT_ACCEPTED = frozenset(
+# Warnings by default, and errors under strict rules.
+HARDWARE_WARNINGS = frozenset(
     {
         "slow", "sag", "link-down", "link-degrading", "memory-errors", "throttled", "xid", "fabric-unhealthy",
-        "drivers-differ", "gpu-counts-differ", "split-rack", "slow-rack", "gpu-gone",
-        "process-stuck", "waived", "untested", "gpu-excluded", "host-excluded",
+        "needs-recovery", "drivers-differ", "gpu-counts-differ", "split-rack", "slow-rack", "gpu-gone", "process-stuck",
     }
 )  # fmt: skip
+# The run could not check something that it was asked to check.
+_UNCHECKED = frozenset({"too-noisy", "baseline-unsuited", "waived"})
+# The user may narrow a strict run on purpose, but acceptance covers the whole rack.
+_NARROWED = frozenset({"untested", "gpu-excluded", "host-excluded"})
 
 
 def held_to(request: Request, found: Finding) -> Finding:
-    if request.policy is None or found.code not in _NOT_ACCEPTED or found.severity == "error":
+    """The finding, as an error if the request's rules reject it."""
+    rejected = found.code in HARDWARE_WARNINGS or found.code in _UNCHECKED
+    rejected = (rejected and request.is_strict) or (found.code in _NARROWED and request.is_acceptance)
+    if not rejected or found.severity == "error":
         return found
-    remedy = "Acceptance needs every stage, on every GPU." if found.severity == "note" else found.remedy
-    return replace(found, severity="error", remedy=remedy)
+    if found.severity != "note":
+        return replace(found, severity="error")
+    if request.is_acceptance:
+        return replace(found, severity="error", remedy="Acceptance needs every stage, on every GPU.")
+    return replace(found, severity="error", remedy="A strict run needs every testcase that it names, on every GPU.")
 
 
 def _numbers(version: str) -> list[int]:
@@ -53,11 +63,33 @@ def _unread_links(gpu: Gpu) -> str | None:
     return None if known else "NVML does not show its links' states and errors, so a bad link would go unseen"
 
 
-def acceptance_findings(inventory: Inventory, after: dict[str, HostReport] | None) -> Iterator[Finding]:
-    """`after` holds the closing surveys, if the run got that far."""
-    request = inventory.request
-    if (policy := request.policy) is None:
+def _unsuited_baseline(inventory: Inventory) -> Iterator[Finding]:
+    if (baseline := inventory.request.baseline) is None:
         return
+    name = quoted(baseline.run_dir)
+    if baseline.status not in (None, "Pass"):
+        verdict = "failed" if baseline.status == "Fail" else "ended without a pass"
+        yield finding("baseline-unsuited", f"The baseline {name} is a run that {verdict}, so its rates may be too low.")
+    if inventory.gpus and baseline.uuids and inventory.gpus.keys().isdisjoint(baseline.uuids):
+        hosts = fold(map(host_of, baseline.uuids))
+        message = (
+            f"The baseline {name} shares no GPU position with this run: it tested {hosts}. "
+            "No GPU was compared with its own earlier rate."
+        )
+        yield finding("baseline-unsuited", message)
+
+
+def acceptance_findings(inventory: Inventory, after: dict[str, HostReport] | None) -> Iterator[Finding]:
+    """What the request's own rules find. `after` holds the closing surveys, if the run got that far."""
+    yield from _unsuited_baseline(inventory)
+    yield from still_open_findings(inventory)
+    if inventory.request.is_strict:
+        yield from _strict_findings(inventory, after)
+
+
+def _strict_findings(inventory: Inventory, after: dict[str, HostReport] | None) -> Iterator[Finding]:
+    request = inventory.request
+    policy = request.policy or Policy()
     hosts = inventory.active_hosts
     yield from per_host("wrong-version", hosts, lambda host: _wrong_versions(policy, inventory.reports[host]))
     unread = list(per_gpu("unknown", inventory, _unread_links))
@@ -65,6 +97,7 @@ def acceptance_findings(inventory: Inventory, after: dict[str, HostReport] | Non
         silent = [host for host in hosts if host not in after or after[host].error]
         unread += per_host("unknown", silent, lambda _: "its links could not be read again after the load")
     yield from (replace(each, severity="error") for each in unread)
-    if request.min_gb_per_s is None and policy.min_gb_per_s is None:
+    has_floor = request.min_gb_per_s is not None or policy.min_gb_per_s is not None
+    if request.measures_speed and not (has_floor or request.inventory_only):
         for sku in {gpu.report.sku for gpu in inventory.active}.difference(SKUS):
             yield finding("no-floor", f"No floor is known for {sku_name(sku)}: a rack slow all over would go unseen.")

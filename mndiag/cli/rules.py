@@ -1,0 +1,106 @@
+"""The rules that a run is judged by: strictness, the policy, the wiring, and the limits on speed and GPU count.
+
+An option outranks the policy, and both outrank what a retest inherits.
+"""
+
+from argparse import Namespace
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from mndiag.cli.earlier import read_baseline
+from mndiag.cli.numbers import decimal_option, whole_option
+from mndiag.findings import Finding, Refusal, finding
+from mndiag.request.policy import Policy
+from mndiag.request.records import SMALLEST_JUDGED_MIB, Baseline, Request
+from mndiag.request.undecodable import escaped
+from mndiag.request.wiring import read_wiring
+from mndiag.result.remaining import Retest
+from mndiag_workloads.testcases import BY_NAME
+
+
+def _has_one_way_copies(request: Request) -> bool:
+    return any(BY_NAME[name].is_judged for name in request.parameters.testcases)
+
+
+def _check_limits_apply(request: Request, has_baseline: bool) -> None:
+    parameters, policy = request.parameters, request.policy or Policy()
+    stated = request.min_gb_per_s or request.max_deviation_percent or policy.limits_speed
+    if (stated or has_baseline or request.is_acceptance) and parameters.size_mib < SMALLEST_JUDGED_MIB:
+        raise Refusal(
+            "bad-parameter",
+            f"A limit on speed would judge nothing: copies of {parameters.size_mib} MiB are too small to measure it. "
+            f"Use buffers of {SMALLEST_JUDGED_MIB} MiB or more.",
+        )
+    # One policy serves many kinds of run, so its limits get a note where an option's are refused.
+    as_option = request.min_gb_per_s or request.max_deviation_percent != policy.max_deviation_percent
+    if not _has_one_way_copies(request) and (has_baseline or (as_option and not parameters.soak_s)):
+        message = "A limit on speed would judge nothing: only one-way copies between two GPUs are held to one."
+        raise Refusal("bad-parameter", message)
+
+
+def _baseline(options: Namespace, request: Request, earlier: Request | None) -> Baseline | None:
+    inherited = earlier.baseline if earlier and options.baseline is None else None
+    run_dir = inherited.run_dir if inherited else options.baseline
+    _check_limits_apply(request, run_dir is not None)
+    if earlier and inherited and earlier.parameters.size_mib == request.parameters.size_mib:
+        judged = (name for name in request.parameters.testcases if BY_NAME[name].is_judged)
+        if all(name in inherited.healthy_gb_per_s for name in judged):
+            # The journal has all that is needed of the baseline, whose folder may have moved since.
+            return inherited
+    return None if run_dir is None else read_baseline(run_dir, options.simulate is not None, request.parameters)
+
+
+def _inherited(request: Request, retest: Retest) -> Request:
+    """A count holds for the hosts that it was stated for. It is kept for others only if it was missed."""
+    earlier = retest.request
+    keeps_count = retest.miscounted or set(request.hosts) == set(earlier.hosts)
+    return replace(
+        request,
+        policy=earlier.policy,
+        policy_file=earlier.policy_file,
+        wiring=earlier.wiring,
+        wiring_file=earlier.wiring_file,
+        min_gb_per_s=earlier.min_gb_per_s,
+        max_deviation_percent=earlier.max_deviation_percent,
+        expect_gpus=earlier.expect_gpus if keeps_count else None,
+    )
+
+
+def with_rules(request: Request, options: Namespace, policy: Policy | None, retest: Retest | None) -> Request:
+    """Add the rules to a request. `policy` is the one that this command states, if any."""
+    if retest:
+        request = _inherited(request, retest)
+    if policy is not None:
+        request = replace(
+            request,
+            policy=policy,
+            policy_file=options.policy and escaped(options.policy),
+            max_deviation_percent=policy.max_deviation_percent or request.max_deviation_percent,
+            expect_gpus=policy.expect_gpus or request.expect_gpus,
+        )
+    if options.wiring is not None:
+        request = replace(request, wiring=read_wiring(options.wiring), wiring_file=escaped(options.wiring))
+    deviation = decimal_option("--max-deviation", options.max_deviation, 100)
+    count = whole_option("--expect-gpus", options.expect_gpus)
+    request = replace(
+        request,
+        min_gb_per_s=decimal_option("--min-bandwidth", options.min_bandwidth) or request.min_gb_per_s,
+        max_deviation_percent=deviation or request.max_deviation_percent,
+        expect_gpus=request.expect_gpus if count is None else count,
+    )
+    return replace(request, baseline=_baseline(options, request, retest.request if retest else None))
+
+
+def notes_on_rules(request: Request) -> Iterator[Finding]:
+    """Say which rules cannot take effect in this run."""
+    policy = request.policy or Policy()
+    if request.is_acceptance and request.expect_gpus is None:
+        message = "No GPU count is stated, so a host that is missing from the list would go unseen."
+        yield finding("count-unstated", message)
+    if request.inventory_only or request.reason_to_skip:
+        return
+    if request.is_strict and not request.measures_speed:
+        yield finding("ignored", f"Speed is not judged, because the buffers are under {SMALLEST_JUDGED_MIB} MiB.")
+    elif policy.min_gb_per_s and not _has_one_way_copies(request):
+        yield finding("ignored", "The policy's floors apply to one-way copies between two GPUs. This run has none.")
