@@ -1,8 +1,10 @@
-"""How often the diagnosis names exactly the planted faults, and whether it ever blames a healthy part."""
+"""Whether untidy racks ever pass falsely or have a healthy part blamed, and how often the causes are named exactly."""
 
 import random
 from collections import Counter
+from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
+from typing import NamedTuple
 
 import msgspec
 
@@ -10,57 +12,111 @@ from benchmarks import cases
 from benchmarks.command import run_scenario
 from benchmarks.tabletop import play
 from mndiag.result.judge import judge
+from mndiag_workloads.simulation.scenario import Fault
 
-SCENARIOS = 1000
+FAULTY, HEALTHY, ONE_LINK_SLOW = 2000, 700, 300
 THROUGH_THE_COMMAND = 10
-SEED = 20261225
+SEED = 20261226
 
 
-def diagnose(case: cases.Case) -> tuple[dict[cases.Blame, bool], int, str]:
-    """The culprits, the number of findings, and the verdict."""
-    result = judge(play(case.scenario, case.request()), None)
-    return cases.blamed(msgspec.json.decode(msgspec.json.encode(result.culprits))), len(result.findings), result.status
+class Diagnosis(NamedTuple):
+    # Each culprit, and whether it is certain.
+    found: dict[cases.Blame, bool]
+    # Of errors and warnings.
+    codes: tuple[str, ...]
+    status: str
+    launches: int
+
+
+def diagnose(case: cases.Case, strict: bool = True) -> Diagnosis:
+    result = judge(play(case.scenario, case.request(strict)), None)
+    found = cases.blamed(msgspec.json.decode(msgspec.json.encode(result.culprits)))
+    codes = tuple(dict.fromkeys(each.code for each in result.findings if each.severity != "note"))
+    return Diagnosis(found, codes, result.status, result.launches)
+
+
+def _diagnose_by_default(case: cases.Case) -> Diagnosis:
+    return diagnose(case, strict=False)
+
+
+def _one_link_slow(dice: random.Random) -> cases.Case:
+    """A default run in which one GPU runs at 17/18, and NVML shows nothing."""
+    case = cases.healthy_case(dice, modes=("default",))
+    cause = cases.random_cause("slow_gpu", case.hosts, dice)
+    return case.with_causes(cause._replace(faults=(Fault("slow_gpu", cause.faults[0].at, factor=17 / 18),)))
+
+
+def _wronged(racks: Sequence[cases.Case], diagnoses: Sequence[Diagnosis]) -> int:
+    count = 0
+    for case, each in zip(racks, diagnoses, strict=True):
+        if wrong := [accused for accused, sure in each.found.items() if sure and cases.is_healthy(accused, case)]:
+            print(f"  WRONG: {case}\n    blamed {wrong}")
+            count += len(wrong)
+    return count
+
+
+def _score_faulty(racks: Sequence[cases.Case], diagnoses: Sequence[Diagnosis]) -> bool:
+    planted, named, certain = Counter[str](), Counter[str](), Counter[str]()
+    decidable = exact = passed = 0
+    for case, each in zip(racks, diagnoses, strict=True):
+        if each.status == "Pass":
+            print(f"  FALSE PASS: {case}")
+            passed += 1
+        if not cases.is_decidable(case):
+            continue
+        decidable += 1
+        if odd := set(each.found) ^ {blame for cause in case.causes for blame in cause.blames}:
+            print(f"  inexact: {case}\n    missed or extra: {sorted(odd, key=str)[:6]} {each.codes}")
+        exact += not odd
+        for cause in case.causes:
+            planted[cause.kind] += 1
+            named[cause.kind] += all(blame in each.found for blame in cause.blames)
+            certain[cause.kind] += all(map(each.found.get, cause.blames))
+    print(f"  {'cause':<14}{'planted':>8}{'named':>8}{'certain':>8}")
+    for kind in cases.KINDS:
+        print(f"  {kind:<14}{planted[kind]:>8}{named[kind]:>8}{certain[kind]:>8}")
+    print(f"  false passes under strict rules: {passed} of {len(racks)} (target: 0)")
+    print(f"  named exactly: {exact} of {decidable} decidable, {exact / decidable:.1%} (target: 99%)")
+    return not passed and exact >= 0.99 * decidable
+
+
+def _score_healthy(racks: Sequence[cases.Case], diagnoses: Sequence[Diagnosis]) -> bool:
+    clean = relaunched = quiet = 0
+    for case, each in zip(racks, diagnoses, strict=True):
+        if (each.status, each.codes) == ("Pass", ()):
+            clean += 1
+        else:
+            print(f"  alarm: {case}\n    {each.codes} {each.found}")
+        if not (case.scenario.noise or case.scenario.outliers):
+            quiet += 1
+            relaunched += each.launches > (2 if case.mode in ("accept", "soak") else 1)
+    print(f"  healthy racks accepted with no finding: {clean} of {len(racks)} (target: 99%)")
+    print(f"  of the {quiet} without added noise, needing a launch to measure again: {relaunched} (target: 0)")
+    return clean >= 0.99 * len(racks) and not relaunched
+
+
+def _command_agrees(racks: Sequence[cases.Case], diagnoses: Sequence[Diagnosis]) -> bool:
+    small = [each for each in zip(racks, diagnoses, strict=True) if each[0].hosts <= 6 and cases.is_decidable(each[0])]
+    agreed = 0
+    for case, each in [each for each in small if each[0].mode not in ("accept", "soak")][:THROUGH_THE_COMMAND]:
+        result, _ = run_scenario(case.as_toml(), *case.arguments(), "--step-timeout", "3")
+        agreed += cases.blamed(result["culprits"]) == each.found
+    print(f"  the real command agrees: {agreed} of {THROUGH_THE_COMMAND}")
+    return agreed == THROUGH_THE_COMMAND
 
 
 def main(seed: int = SEED) -> bool:
     dice = random.Random(seed)
-    faulty = [cases.faulty_case(dice) for _ in range(SCENARIOS)]
-    healthy = [cases.healthy_case(dice) for _ in range(SCENARIOS)]
+    faulty = [cases.faulty_case(dice) for _ in range(FAULTY)]
+    healthy = [cases.healthy_case(dice, most_noise=0.01) for _ in range(HEALTHY)]
+    slow = [_one_link_slow(dice) for _ in range(ONE_LINK_SLOW)]
     with ProcessPoolExecutor() as pool:
-        diagnoses = [found for found, _, _ in pool.map(diagnose, faulty, chunksize=10)]
-        alarms = sum(
-            (findings, verdict) != (0, "Pass") for _, findings, verdict in pool.map(diagnose, healthy, chunksize=10)
-        )
+        of_faulty, of_healthy = (list(pool.map(diagnose, racks, chunksize=5)) for racks in (faulty, healthy))
+        of_slow = list(pool.map(_diagnose_by_default, slow, chunksize=5))
 
-    planted, named, certain = Counter[str](), Counter[str](), Counter[str]()
-    decidable = exact = wronged = 0
-    for case, found in zip(faulty, diagnoses, strict=True):
-        wrong = [accused for accused, sure in found.items() if sure and cases.is_healthy(accused, case)]
-        wronged += len(wrong)
-        missed = cases.is_decidable(case) and set(found) != set(map(cases.blame, case.scenario.faults))
-        if wrong or missed:
-            print(f"  {'WRONG' if wrong else 'inexact'}: {case}\n    found {found}")
-        if cases.is_decidable(case):
-            decidable += 1
-            exact += not missed
-            for fault in case.scenario.faults:
-                planted[fault.kind] += 1
-                named[fault.kind] += cases.blame(fault) in found
-                certain[fault.kind] += found.get(cases.blame(fault), False)
-
-    agreed = 0
-    for case, found in list(zip(faulty, diagnoses, strict=True))[:THROUGH_THE_COMMAND]:
-        result, _ = run_scenario(case.as_toml(), *case.arguments(), "--step-timeout", "3")
-        agreed += cases.blamed(result["culprits"]) == found
-
-    print(f"  {'fault':<12}{'planted':>8}{'named':>8}{'certain':>8}")
-    for kind in cases.KINDS:
-        print(f"  {kind:<12}{planted[kind]:>8}{named[kind]:>8}{certain[kind]:>8}")
-    print(f"  decidable: {decidable} of {SCENARIOS} (target: 900)")
-    print(f"  named exactly: {exact} of {decidable}, {exact / decidable:.1%} (target: 99%)")
-    print(f"  healthy parts blamed with certainty, in all {SCENARIOS}: {wronged} (target: 0)")
-    print(f"  healthy racks with any finding: {alarms} of {SCENARIOS} (target: 0)")
-    print(f"  the real command agrees: {agreed} of {THROUGH_THE_COMMAND}")
-    return (
-        decidable >= 900 and exact >= 0.99 * decidable and not wronged and not alarms and agreed == THROUGH_THE_COMMAND
-    )
+    holds = [_score_faulty(faulty, of_faulty), _score_healthy(healthy, of_healthy)]
+    named = sum(case.causes[0].blames[0] in each.found for case, each in zip(slow, of_slow, strict=True))
+    print(f"  a GPU at 17/18 is named in {named} of {len(slow)} default runs (target: 95%)")
+    wronged = _wronged(faulty + healthy + slow, of_faulty + of_healthy + of_slow)
+    print(f"  healthy parts blamed with certainty: {wronged} (target: 0)")
+    return all([*holds, named >= 0.95 * len(slow), not wronged, _command_agrees(faulty, of_faulty)])

@@ -93,7 +93,7 @@ def test_the_partners_of_sagging_gpus_are_not_blamed(seed):
     assert named(played(seed=seed)) == []
     host = tuple(f"node02/{index}" for index in range(4))
     result = played(Fault("sags", host, after_s=8, factor=0.94), seed=seed)
-    assert [each.where[0] for each in result.culprits] == list(host)
+    assert named(result) == [("host", ("node02",), True, "sag")]
     assert all(7 <= each.began_s <= 8.5 for each in result.culprits)
 
 

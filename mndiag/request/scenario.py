@@ -15,6 +15,7 @@ from mndiag_workloads.simulation.scenario import Fault, Scenario
 from mndiag_workloads.wire import Record
 
 _SKU = "[0-9A-Fa-f]{4}"
+MOST_FAULTS = 500
 # A GB200 and an H100.
 _DEFAULT_SKUS = {"rack": "2941", "host": "2330"}
 # For each kind: what `at` names, the other keys that it needs, and those that it may have.
@@ -23,7 +24,8 @@ FAULT_KINDS: dict[str, tuple[Literal["gpu", "host"] | None, tuple[str, ...], tup
     "flaky": ("gpu", ("probability",), ()),
     "bad_pair": ("gpu", ("peer",), ()),
     "duplicate_uuid": ("gpu", ("peer",), ()),
-    "slow_gpu": ("gpu", ("factor",), ()),
+    "scatter": (None, ("probability",), ()),
+    "slow_gpu": ("gpu", ("factor",), ("side",)),
     "sags": ("gpu", ("after_s", "factor"), ()),
     "slow_fabric": (None, ("factor",), ()),
     **dict.fromkeys(("under_load", "corrupt", "hang", "crash", "lost_gpu", "mig", "busy"), ("gpu", (), ())),
@@ -49,6 +51,9 @@ class _File(Record, frozen=True):
     seed: int = 1
     transport: Literal["local", "ssh"] = "local"
     seconds_per_transfer: Annotated[float, msgspec.Meta(ge=0, le=86400)] = 0.0
+    noise: Annotated[float, msgspec.Meta(ge=0, le=0.5)] = 0.0
+    outliers: Annotated[float, msgspec.Meta(ge=0, le=1)] = 0.0
+    same_host_factor: Annotated[float, msgspec.Meta(ge=0.1, le=10)] = 1.0
     fault: tuple[dict[str, Any], ...] = ()
 
 
@@ -121,6 +126,8 @@ def load_scenario(name: str, hosts: tuple[Host, ...] | None, allocation: tuple[H
             hosts = hosts or allocation
         if len(hosts or own) * file.gpus_per_host > MOST_GPUS:
             raise ValueError(f"Its hosts have more than the limit of {MOST_GPUS:,} GPUs")
+        if len(file.fault) > MOST_FAULTS:
+            raise ValueError(f"It has {len(file.fault):,} faults, and the limit is {MOST_FAULTS:,}")
         known = [host.name for host in (hosts or ()) + (own if "hosts" in table or not hosts else ())]
         faults = []
         for number, entry in enumerate(file.fault, 1):
@@ -130,5 +137,15 @@ def load_scenario(name: str, hosts: tuple[Host, ...] | None, allocation: tuple[H
         sentence = str(error) if str(error).endswith((".", "?")) else f"{error}."
         raise Refusal("bad-scenario", f"In {place}: {sentence}") from error
     sku = file.sku or _DEFAULT_SKUS[file.nvlink]
-    scenario = Scenario(file.gpus_per_host, sku, file.seed, file.seconds_per_transfer, tuple(faults), file.nvlink)
+    scenario = Scenario(
+        file.gpus_per_host,
+        sku,
+        file.seed,
+        file.seconds_per_transfer,
+        tuple(faults),
+        file.nvlink,
+        file.noise,
+        file.outliers,
+        file.same_host_factor,
+    )
     return Rehearsal(hosts or own, file.transport == "ssh", scenario)

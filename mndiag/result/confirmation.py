@@ -10,34 +10,14 @@ from mndiag.journal.evidence import Evidence
 from mndiag.journal.history import cell
 from mndiag.plan.recovery import out_of_reach
 from mndiag.request.names import host_of
-from mndiag.result.diagnosis import diagnose
+from mndiag.result.analysis import Analysis
 from mndiag.result.localise import FAILURES_TO_CONVICT_PAIR, PARTNERS_TO_CONVICT, PASSES_TO_CLEAR, Explanation, role
-from mndiag.result.speed import Speed
+from mndiag.result.remeasuring import Remeasuring
 from mndiag_workloads.testcases import BY_NAME
 
 _WAVES = 3
-# When a limit is missed all over, this many cells measured alone speak for the rest.
-_ENOUGH_REPEATS = 32
 
 Wish = tuple[str, str, str]
-
-
-def _slow_cells(evidence: Evidence, speed: Speed) -> list[Wish]:
-    if not (speed.outliers or speed.too_slow):
-        return []
-    history = evidence.history
-    repeats = history.copies[len(history.planned) :]
-    repeated = set(map(cell, repeats))
-    fresh = [each.copy for each in speed.measurements if cell(each.copy) not in repeated]
-    wishes = [cell(copy) for copy in fresh if speed.is_outlier(copy)]
-    for testcase in speed.healthy:
-        short = [cell(c) for c in fresh if c.testcase == testcase and not speed.is_outlier(c) and speed.falls_short(c)]
-        tried = [copy for copy in repeats if copy.testcase == testcase and cell(copy) in speed.best]
-        if len(tried) < _ENOUGH_REPEATS:
-            wishes += random.Random(history.request.seed).sample(short, min(len(short), _ENOUGH_REPEATS))
-        elif not all(map(speed.falls_short, tried)):
-            wishes += short
-    return wishes
 
 
 class _Inquiry:
@@ -106,7 +86,7 @@ class _Inquiry:
             self._against(gpu, chosen, [(testcase, executes), (testcase, executes), (testcase, not executes)])
         )
         if doubt.kind == "pair" and gpu == doubt.where[0] and not doubt.intermittent:
-            wishes += [cell(doubt.copies[0])] * (FAILURES_TO_CONVICT_PAIR - len(doubt.copies))
+            wishes += [cell(doubt.copies[0])] * max(FAILURES_TO_CONVICT_PAIR - len(doubt.copies), 2)
         return wishes
 
     def wishes(self) -> dict[tuple[str, str], list[Wish]]:
@@ -125,13 +105,20 @@ class _Inquiry:
         return wanted
 
 
-def confirmations(evidence: Evidence) -> Planned | None:
-    speed = Speed(evidence)
-    suspicions: dict[tuple[str, str], list[Wish]] = {}
-    wishes = _slow_cells(evidence, speed)
-    if not wishes and (explanations := diagnose(evidence, speed)):
-        suspicions = _Inquiry(evidence, explanations).wishes()
-        wishes = [wish for each in suspicions.values() for wish in each]
+def next_confirmations(analysis: Analysis) -> Planned | None:
+    """Failures are settled first, since speed is measured only with partners that work."""
+    evidence, remeasuring = analysis.evidence, Remeasuring(analysis)
+    suspicions = _Inquiry(evidence, analysis.leads).wishes() if analysis.leads else {}
+    suspicions = suspicions or remeasuring.suspicions()
+    wishes = [] if suspicions else remeasuring.cells()
+    if not (suspicions or wishes) and any(each.kind == "pair" and not each.certain for each in analysis.slowness):
+        pairs = [each for each in analysis.slowness if each.kind == "pair"]
+        suspicions = _Inquiry(evidence, analysis.failures + pairs).wishes()
+    wishes += [wish for each in suspicions.values() for wish in each]
     numbered = enumerate(wishes, len(evidence.history.copies))
     copies = tuple(BY_NAME[testcase].copy(number, executor, peer) for number, (testcase, executor, peer) in numbered)
     return Planned(copies, tuple(suspicions)) if copies else None
+
+
+def confirmations(evidence: Evidence) -> Planned | None:
+    return next_confirmations(Analysis(evidence))

@@ -31,6 +31,7 @@ _DECIDING_TESTS = {
     "partition": "To decide which are at fault, run again with two more hosts that are known to be good.",
     "fabric": "To decide, run each host alone, then with hosts that are known to be good.",
 }
+_SCATTER_REMEDY = "Check the switch trays, the fabric manager's log and the rack's power before any GPU."
 _IMEX_REMEDY = "Check IMEX there first: nvidia-imex-ctl -N, the daemon's log, and /etc/nvidia-imex/nodes_config.cfg."
 
 
@@ -68,15 +69,16 @@ def _subject(found: Explanation, side: str | None) -> str:
 
 def _particulars(found: Explanation, evidence: Evidence, speed: Speed) -> str:
     if found.symptom != "slowness":
-        failures = (evidence.settled[copy.id].failure for copy in found.copies)
-        errors = Counter(f"{each.error} at {each.step}" for each in failures if each)
+        ids = {copy.id for copy in found.copies}
+        failures = {each.copy.id: each.failure for each in evidence.attempts if each.copy.id in ids and each.failure}
+        errors = Counter(f"{each.error} at {each.step}" for each in failures.values())
         return ", ".join(f"{error} ({counted(count, 'time')})" for error, count in errors.most_common(3))
-    ratios = {copy: speed.best[cell(copy)] / speed.healthy[copy.testcase] for copy in found.copies}
+    ratios = {copy: speed.best[cell(copy)] / speed.healthy_gb_per_s(copy) for copy in found.copies}
     median = statistics.median_low(ratios.values())
     typical = next(copy for copy, ratio in ratios.items() if ratio == median)
     words = f"{speed.best[cell(typical)]:.0f} GB/s"
     if speed.is_outlier(typical):
-        words += f", {100 * (1 - median):.1f}% under the healthy {speed.healthy[typical.testcase]:.0f}"
+        words += f", {100 * (1 - median):.1f}% under the healthy {speed.healthy_gb_per_s(typical):.0f}"
     if short := next(filter(speed.falls_short, (typical, *found.copies)), None):
         words += f"; that is below {speed.limit(short).reason}"
     return words
@@ -90,11 +92,13 @@ def describe(found: Explanation, evidence: Evidence, speed: Speed) -> Culprit:
         message += " Both work with other GPUs."
     remedies = [_IMEX_REMEDY] * (found.symptom == "import") + [_DECIDING_TESTS[found.kind]] * (not found.certain)
     if found.symptom == "slowness":
-        fails = any(map(speed.falls_short, found.copies))
+        fails = speed.is_binding or any(map(speed.falls_short, found.copies))
         remedy = " ".join(remedies) or (
             "Check the switch trays, and the links of all GPUs." if found.kind == "fabric" else None
         )
         said = finding("slow", message, found.where, remedy, "error" if fails else "warning")
+    elif found.intermittent and found.kind == "fabric":
+        said = finding("intermittent", f"{message} No part stands out.", found.where, _SCATTER_REMEDY)
     elif found.intermittent and not found.certain:
         said = finding("intermittent", message, found.where)
     else:

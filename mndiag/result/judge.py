@@ -13,19 +13,16 @@ from mndiag.inventory.leaving_out import left_out_note
 from mndiag.inventory.records import Inventory
 from mndiag.journal.evidence import Evidence
 from mndiag.journal.history import History, cell
-from mndiag.plan.recovery import given_up
 from mndiag.request.names import host_of, listed
 from mndiag.request.records import Request
 from mndiag.request.undecodable import escaped, escaped_finding
 from mndiag.result import culprits as blame
 from mndiag.result.acceptance import acceptance_findings, held_to
-from mndiag.result.diagnosis import diagnose
+from mndiag.result.analysis import Analysis
 from mndiag.result.health import read_health
 from mndiag.result.incidents import incident_findings, unusable_gpus
-from mndiag.result.overload import Overloads
 from mndiag.result.records import BaselineResult, Culprit, GpuResult, HostResult, Pairs, Result, Status, Verdict
 from mndiag.result.soak import SoakReading
-from mndiag.result.speed import Speed
 from mndiag.result.transfers import Tally
 from mndiag_workloads.testcases import BY_NAME
 
@@ -55,17 +52,24 @@ def show_request(request: Request) -> dict[str, Any]:
     return shown | {"deadline_s": request.deadline_s, "baseline": request.baseline and request.baseline.run_dir}
 
 
-def _speed_findings(speed: Speed) -> Iterator[Finding]:
+def _speed_findings(analysis: Analysis) -> Iterator[Finding]:
+    speed = analysis.speed
     if speed.impossible:
         fastest = max(attempt.gb_per_s or 0 for attempt in speed.impossible)
         gpus = dict.fromkeys(gpu for attempt in speed.impossible for gpu in attempt.copy.ends)
         seen = f"{counted(len(speed.impossible), 'transfer')} measured up to {fastest:.0f} GB/s"
         yield finding("impossible-rate", f"{seen}, but the links carry {speed.link_gb_per_s:.0f}.", gpus)
-    least = {testcase: speed.outlier_gb_per_s(testcase) for testcase in speed.healthy}
+    if undecided := dict.fromkeys(each.scope.gpu for each in analysis.undecided):
+        yield finding(
+            "too-noisy",
+            f"Rates vary by {100 * speed.noise:.1f}% from one measurement to the next. The speed of "
+            f"{counted(len(undecided), 'GPU')} could not be judged at a margin of {speed.percent:g}%.",
+        )
+    surely_slow = max(speed.margin, 6 * speed.noise)
     recovered = {
         cell(each.copy)
-        for each in speed.measurements
-        if (each.gb_per_s or 0) < least[each.copy.testcase] and not speed.is_outlier(each.copy)
+        for each in (() if speed.reference.is_flat else speed.readings)
+        if speed.reference.deficit(each) > surely_slow and not (each.alone or speed.is_outlier(each.copy))
     }
     if recovered:
         yield finding(
@@ -116,25 +120,18 @@ def _not_exercised(inventory: Inventory, tally: Tally) -> Iterator[str]:
     yield from (path for path, exercised in paths.items() if not exercised)
 
 
-def _culprits(
-    evidence: Evidence, speed: Speed, abandoned: dict[str, str], soak: SoakReading
-) -> tuple[list[Culprit], list[Finding]]:
-    history, inventory = evidence.history, evidence.history.inventory()
-    found = [blame.describe(each, evidence, speed) for each in diagnose(evidence, speed)]
-    overloads = Overloads(evidence)
-    # What failed now and then in the matrix is accounted for, if the soak has shown that it needs load.
-    needs_load = overloads.convicted
-    found = [each for each in found if each.certain or needs_load.isdisjoint(each.where)]
-    found += [*overloads.culprits(), *soak.culprits()]
-    found += blame.lost_gpus(history.findings)
-    found += unusable_gpus(evidence, abandoned)
-    convicted = {
-        each.where[0]
-        for each in found
-        if each.kind == "gpu" and each.certain and each.finding.code not in blame.SLOWNESS
-    }
+def _culprits(analysis: Analysis, soak: SoakReading) -> tuple[list[Culprit], list[Finding]]:
+    history, inventory, evidence = analysis.history, analysis.history.inventory(), analysis.evidence
+    found = [blame.describe(each, evidence, analysis.speed) for each in (*analysis.failures, *analysis.slowness)]
+    if not analysis.is_scattered:
+        # What failed now and then in the matrix is accounted for, if the soak has shown that it needs load.
+        found = [each for each in found if each.certain or analysis.overloads.convicted.isdisjoint(each.where)]
+        found += analysis.overloads.culprits()
+    found += soak.culprits(analysis.speed.slow_gpus)
+    broken = [*blame.lost_gpus(history.findings), *unusable_gpus(evidence, analysis.abandoned)]
+    convicted = analysis.convicted | {each.where[0] for each in broken if each.certain}
     from_health, findings = read_health(history, inventory, convicted)
-    found = [replace(each, finding=held_to(history.request, each.finding)) for each in found + from_health]
+    found = [replace(each, finding=held_to(history.request, each.finding)) for each in found + broken + from_health]
     return [blame.with_directions(each, inventory) for each in blame.merge(found, inventory)], findings
 
 
@@ -184,16 +181,21 @@ def outline(
 
 def judge(history: History, run_dir: str | None) -> Result:
     request, inventory, evidence = history.request, history.inventory(), Evidence(history)
-    speed, abandoned = Speed(evidence), given_up(evidence)
+    analysis = Analysis(evidence)
+    speed, abandoned = analysis.speed, analysis.abandoned
     left_out = history.left_out_gpus()
     tally = Tally(evidence, speed, dict.fromkeys(left_out, "its host was left out") | abandoned)
     soak = SoakReading(history, speed.healthy)
-    culprits, health = _culprits(evidence, speed, abandoned, soak)
+    culprits, health = _culprits(analysis, soak)
     findings = [
         *(each for each in history.findings if each.code != "gpu-lost"),
         *(each.finding for each in culprits),
-        *incident_findings(evidence, abandoned),
-        *_speed_findings(speed),
+        *(
+            each
+            for each in incident_findings(evidence, abandoned)
+            if not (each.code == "intermittent" and analysis.is_scattered)
+        ),
+        *_speed_findings(analysis),
         # A host that was lost could not be read again, and that needs no second report.
         *(each for each in health if not (each.code == "unknown" and history.left_out.issuperset(each.where))),
         *_baseline_findings(inventory),

@@ -181,18 +181,26 @@ class _Search:
             yield self._explain("pair", pair, certain, [pair])._replace(intermittent=intermittent)
 
 
-def localise(symptom: Symptom, bad: list[Copy], good: list[Copy], gpus: list[str]) -> list[Explanation]:
+def find_parts(symptom: Symptom, bad: list[Copy], good: list[Copy], gpus: list[str]) -> list[Explanation]:
+    """The fewest parts that account for the bad copies."""
     if not bad:
         return []
     search = _Search(symptom, bad, good, gpus)
-    found = [*search.everything(), *search.hosts(), *search.gpus(), *search.pairs()]
-    # Many parts that each fail only here and there are more likely to share a cause.
+    return [*search.everything(), *search.hosts(), *search.gpus(), *search.pairs()]
+
+
+def join_scattered(found: list[Explanation], gpus: list[str]) -> list[Explanation]:
+    """Of one symptom: many parts that each fail only here and there are more likely to share a cause."""
     scattered = [each for each in found if each.kind == "pair" or (each.kind == "gpu" and each.intermittent)]
     touched = {gpu for each in scattered for copy in each.copies for gpu in copy.ends}
     if len(scattered) > max(4, len(gpus) // 8) and not all(each.certain and each.kind == "pair" for each in scattered):
         copies = tuple(copy for each in scattered for copy in each.copies)
         shared = Explanation(
-            symptom, "fabric", tuple(sorted(set(map(host_of, touched)))), False, copies, intermittent=True
+            found[0].symptom, "fabric", tuple(sorted(set(map(host_of, touched)))), False, copies, intermittent=True
         )
         return [each for each in found if each not in scattered] + [shared]
     return found
+
+
+def localise(symptom: Symptom, bad: list[Copy], good: list[Copy], gpus: list[str]) -> list[Explanation]:
+    return join_scattered(find_parts(symptom, bad, good, gpus), gpus)

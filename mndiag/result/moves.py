@@ -4,13 +4,11 @@ from mndiag.findings import Finding, finding
 from mndiag.journal.entries import Planned
 from mndiag.journal.evidence import Evidence
 from mndiag.journal.history import History
-from mndiag.plan.recovery import is_stuck, next_launch, out_of_reach
+from mndiag.plan.recovery import is_stuck, next_launch
 from mndiag.plan.schedule import Launch
 from mndiag.request.names import host_of
-from mndiag.result.confirmation import confirmations
-from mndiag.result.diagnosis import diagnose
-from mndiag.result.overload import Overloads
-from mndiag.result.speed import Speed
+from mndiag.result.analysis import Analysis
+from mndiag.result.confirmation import next_confirmations
 from mndiag_workloads.messages import Soak
 from mndiag_workloads.soak import shuffled
 
@@ -22,26 +20,27 @@ _RESERVE_S = 20.0
 _TRIAL_RESERVE_S = 8.0
 
 
-def _usable(evidence: Evidence, overloads: Overloads) -> list[str]:
+def _usable(analysis: Analysis) -> list[str]:
     """Without the parts that are known to fail."""
-    out = overloads.convicted | out_of_reach(evidence)
-    for found in diagnose(evidence, Speed(evidence)):
-        if found.certain and found.symptom != "slowness":
+    out = set(analysis.unusable)
+    for found in analysis.failures:
+        if found.certain:
             out.update(found.where[:1] if found.kind == "pair" else found.where)
-    return [gpu.id for gpu in evidence.history.inventory().active if out.isdisjoint((gpu.id, host_of(gpu.id)))]
+    return [gpu.id for gpu in analysis.history.inventory().active if out.isdisjoint((gpu.id, host_of(gpu.id)))]
 
 
-def _next_soak(evidence: Evidence, left_s: float) -> Soak | None:
-    history, parameters = evidence.history, evidence.history.request.parameters
+def _next_soak(analysis: Analysis, left_s: float) -> Soak | None:
+    evidence, history, parameters = analysis.evidence, analysis.history, analysis.history.request.parameters
     if not parameters.soak_s:
         return None
-    overloads, log = Overloads(evidence), history.soak
+    overloads, log = analysis.overloads, history.soak
     soaks = [launch.soak for launch in history.launches if launch.soak]
     trials, seed = sum(soak.trial for soak in soaks), history.request.seed + len(soaks)
-    usable = _usable(evidence, overloads)
+    usable = _usable(analysis)
     has_failed = any(attempt.failure for attempt in evidence.attempts) or evidence.mishaps or len(soaks) > trials
     spare_s = left_s - _RESERVE_S if has_failed else float("inf")
-    if trials < _MOST_TRIALS and (trial := overloads.next_trial(shuffled(usable, history.request.seed))):
+    may_narrow = trials < _MOST_TRIALS and not analysis.is_scattered
+    if may_narrow and (trial := overloads.next_trial(shuffled(usable, history.request.seed))):
         seconds = min(max(2 * trial[1], _SHORTEST_TRIAL_S), _LONGEST_TRIAL_S, left_s - _TRIAL_RESERVE_S)
         if seconds > 0:
             return Soak(tuple(trial[0]), parameters.soak_testcases, seed, seconds, log.report_s, trial=True)
@@ -55,7 +54,8 @@ def next_move(history: History, left_s: float) -> Launch | Planned | Finding | N
     """A launch, more copies to plan, or the reason to give up. `left_s` is the time to the deadline."""
     evidence = Evidence(history)
     if (launch := next_launch(evidence)) is None:
-        return confirmations(evidence) or (Launch(soak=soak) if (soak := _next_soak(evidence, left_s)) else None)
+        analysis = Analysis(evidence)
+        return next_confirmations(analysis) or (Launch(soak=soak) if (soak := _next_soak(analysis, left_s)) else None)
     if is_stuck(evidence):
         cause = evidence.trouble(len(history.launches)) or "no rank could do any work"
         return finding("launch-failed", f"The launch failed again and again: {cause}.")

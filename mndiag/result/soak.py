@@ -3,21 +3,24 @@
 import itertools
 import math
 import statistics
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
 from mndiag.findings import Finding, counted, finding, halts, statuses
 from mndiag.inventory.grouping import grouped
 from mndiag.journal.history import History
 from mndiag.request.names import fold, host_of, listed
-from mndiag.result.localise import PARTNERS_TO_CONVICT
+from mndiag.result.localise import PARTNERS_TO_CONVICT, Kind
 from mndiag.result.records import Culprit, GpuSeries, SoakResult
+from mndiag.result.soak_rates import SoakRates
 from mndiag_workloads.host_report import GpuVitals, error_totals
-from mndiag_workloads.messages import Pace
 from mndiag_workloads.testcases import BY_NAME
 
 # A GPU's best step must be slow in this many windows in a row; or in fewer, if the soak ended first.
 _WINDOWS_TO_SAG, _WINDOWS_AT_THE_END = 4, 2
+# Over all testcases. And each sag must be this many standard errors deep.
+_WINDOWS_IN_ALL = 6
+_ERRORS_TO_SAG = 5
 # Wider than the matrix's margin, since single steps are judged, and still less than one link of 18.
 _SAG_PERCENT = 4.0
 # Published rates for both ways at once are up to 14% under those for one way.
@@ -35,11 +38,11 @@ class _Sag(NamedTuple):
     from_the_start: bool
 
 
-def _sustained(series: dict[int, Pace]) -> float:
-    """A GPU's best pace over a stretch of windows. One step can be flattered, if its partner started late."""
-    rates = [series[at].gb_per_s for at in sorted(series)]
-    size = min(max(len(rates) // 8, 3), len(rates))
-    return max(statistics.median_low(rates[start : start + size]) for start in range(0, len(rates) - size + 1, size))
+def _kept_pace(rates: SoakRates, gpu: str, windows: range, least_gb_per_s: float, sag_gb_per_s: float) -> bool:
+    """Whether a partner was fast during another GPU's sag: usually, or once by more than noise can give."""
+    own = [rate for at, rate in rates.series.get(gpu, {}).items() if at in windows]
+    beyond_noise = max(least_gb_per_s, sag_gb_per_s * math.exp(_ERRORS_TO_SAG * rates.noise))
+    return bool(own) and (statistics.median_low(own) >= least_gb_per_s or max(own) >= beyond_noise)
 
 
 class SoakReading:
@@ -51,10 +54,8 @@ class SoakReading:
         self._one_way = {
             (BY_NAME[name].direction, BY_NAME[name].engine): rate for name, rate in one_way_gb_per_s.items()
         }
-        self.healthy = {
-            testcase: sorted(map(_sustained, gpus.values()))[len(gpus) * 3 // 4]
-            for testcase, gpus in self._log.paces.items()
-        }
+        self._rates = {testcase: SoakRates(gpus) for testcase, gpus in self._log.paces.items()}
+        self.healthy = {testcase: rates.healthy_gb_per_s for testcase, rates in self._rates.items()}
 
     def _floor_gb_per_s(self, testcase: str) -> float:
         """A user's floor is meant for one-way copies, where the run has any. They then set the soak's."""
@@ -63,25 +64,35 @@ class SoakReading:
         return _LEAST_OF_ONE_WAY * self._one_way.get((BY_NAME[testcase].direction, BY_NAME[testcase].engine), 0.0)
 
     def _sags(self, testcase: str) -> Iterator[_Sag]:
-        percent, gpus = self._request.max_deviation_percent or _SAG_PERCENT, self._log.paces[testcase]
-        least = max(self.healthy[testcase] * (1 - percent / 100), self._floor_gb_per_s(testcase))
-        good = {gpu: [at for at, pace in series.items() if pace.gb_per_s >= least] for gpu, series in gpus.items()}
-        for gpu, series in gpus.items():
-            for slow, run in itertools.groupby(sorted(series.items()), lambda each: each[1].gb_per_s < least):
-                paces: dict[int, Pace] = dict(run)
-                needed = min(_WINDOWS_AT_THE_END if max(series) in paces else _WINDOWS_TO_SAG, len(series))
-                if slow and len(paces) >= needed:
-                    first, last = min(paces), max(paces)
-                    partners = {partner for pace in paces.values() for partner in pace.partners}
-                    witnesses = {
-                        each
-                        for each in partners
-                        if any(first - (first == min(series)) < at <= last for at in good.get(each, ()))
-                    }
-                    rate = statistics.median(pace.gb_per_s for pace in paces.values())
-                    yield _Sag(gpu, testcase, list(paces), rate, partners, witnesses, first == min(series))
+        percent, rates = self._request.max_deviation_percent or _SAG_PERCENT, self._rates[testcase]
+        floor = self._floor_gb_per_s(testcase)
+        least = max(rates.healthy_gb_per_s * (1 - percent / 100), floor)
+        for gpu, series in rates.series.items():
+            for slow, run in itertools.groupby(series, lambda at: series[at] < least):  # noqa: B023
+                windows = list(run)
+                needed = min(_WINDOWS_AT_THE_END if max(series) == windows[-1] else _WINDOWS_TO_SAG, len(series))
+                if not slow or len(windows) < needed:
+                    continue
+                rate = statistics.median(series[at] for at in windows)
+                doubt = _ERRORS_TO_SAG * rates.noise / math.sqrt(len(windows))
+                if rate < floor or math.log(rates.healthy_gb_per_s / rate) > doubt:
+                    from_the_start = windows[0] == min(series)
+                    partners = {each for at in windows for each in self._log.paces[testcase][gpu][at].partners}
+                    during = range(windows[0] + (not from_the_start), windows[-1] + 1)
+                    witnesses = {each for each in partners if _kept_pace(rates, each, during, least, rate)}
+                    yield _Sag(gpu, testcase, windows, rate, partners, witnesses, from_the_start)
 
-    def _culprit(self, sags: list[_Sag], where: tuple[str, ...], certain: bool, subject: str) -> Culprit:
+    def _lasting_sags(self) -> dict[str, list[_Sag]]:
+        """By GPU. A few slow windows in a row can be chance."""
+        by_gpu = grouped((sag for testcase in self.healthy for sag in self._sags(testcase)), lambda sag: sag.gpu)
+        return {
+            gpu: sags
+            for gpu, sags in by_gpu.items()
+            if sum(len(sag.windows) for sag in sags)
+            >= min(_WINDOWS_IN_ALL, sum(len(rates.series.get(gpu, ())) for rates in self._rates.values()) // 2)
+        }
+
+    def _culprit(self, kind: Kind, sags: list[_Sag], where: tuple[str, ...], certain: bool, subject: str) -> Culprit:
         first = min(sags, key=lambda sag: sag.windows[0])
         began_s = 0.0 if first.from_the_start else first.windows[0] * self._log.window_s
         when = "from the start of the soak" if first.from_the_start else f"from about {began_s:.4g} s into the soak"
@@ -95,23 +106,37 @@ class SoakReading:
             sag.gb_per_s < self._floor_gb_per_s(sag.testcase) for sag in sags
         )
         said = finding("sag", message, where, severity="error" if fails else "warning")
-        return Culprit("gpu" if "/" in where[0] else "fabric", where, certain, said, began_s=began_s)
+        return Culprit(kind, where, certain, said, began_s=began_s)
 
-    def culprits(self) -> Iterator[Culprit]:
+    def culprits(self, known_slow: Collection[str] = ()) -> Iterator[Culprit]:
+        """`known_slow` are the GPUs that were slow before the soak too, and are reported for that."""
         if not self._request.measures_speed:
             return
-        by_gpu = grouped((sag for testcase in self.healthy for sag in self._sags(testcase)), lambda sag: sag.gpu)
-        witnesses = {gpu: set().union(*(sag.witnesses for sag in sags)) for gpu, sags in by_gpu.items()}
-        named = {gpu for gpu in by_gpu if len(witnesses[gpu]) >= 2}
-        for gpu in sorted(named):
-            certain = len(witnesses[gpu] - named) >= max(
-                min(PARTNERS_TO_CONVICT, len(self._log.copies) - len(named)), 2
-            )
-            yield self._culprit([sag for sag in by_gpu[gpu] if sag.witnesses], (gpu,), certain, gpu)
-        if rest := [sag for gpu in sorted(by_gpu.keys() - named) for sag in by_gpu[gpu] if not sag.partners <= named]:
-            gpus = {sag.gpu for sag in rest}
-            hosts = tuple(sorted(set(map(host_of, gpus))))
-            yield self._culprit(rest, hosts, False, f"{counted(len(gpus), 'GPU')} of {fold(hosts)}")
+        by_gpu = self._lasting_sags()
+        # A sag is held against its GPU only if the GPU met two partners that kept their own pace.
+        own = {gpu: [sag for sag in sags if sag.witnesses] for gpu, sags in by_gpu.items()}
+        witnesses = {gpu: set().union(*(sag.witnesses for sag in sags)) for gpu, sags in own.items()}
+        named = {gpu for gpu in by_gpu if len(witnesses[gpu].difference(known_slow)) >= 2}.union(known_slow)
+        needed = max(min(PARTNERS_TO_CONVICT, len(self._log.copies) - len(named)), 2)
+        for host, soaked in grouped(sorted(self._log.copies), host_of).items():
+            gpus = [gpu for gpu in soaked if gpu in named and gpu not in known_slow]
+            certain = {gpu: len(witnesses[gpu] - named) >= needed for gpu in gpus}
+            if len(gpus) == len(soaked) > 1:
+                sags = [sag for gpu in gpus for sag in own[gpu]]
+                yield self._culprit("host", sags, (host,), all(certain.values()), f"All GPUs of {host}")
+            else:
+                yield from (self._culprit("gpu", own[gpu], (gpu,), certain[gpu], gpu) for gpu in gpus)
+        rest = [sag for gpu in sorted(by_gpu.keys() - named) for sag in by_gpu[gpu] if self._is_unexplained(sag, named)]
+        if rest:
+            slowed = {sag.gpu for sag in rest}
+            hosts = tuple(sorted(set(map(host_of, slowed))))
+            yield self._culprit("fabric", rest, hosts, False, f"{counted(len(slowed), 'GPU')} of {fold(hosts)}")
+
+    def _is_unexplained(self, sag: _Sag, slow_gpus: set[str]) -> bool:
+        """Whether the GPU was slow mostly with partners that are not known to be slow."""
+        paces = self._log.paces[sag.testcase][sag.gpu]
+        unexplained = sum(not slow_gpus.issuperset(paces[at].partners) for at in sag.windows)
+        return 2 * unexplained > len(sag.windows)
 
     def shortfall(self, others: list[Finding]) -> Iterator[Finding]:
         """A soak that was cut short, or left a GPU out, is never a pass. `others` may say why already."""

@@ -1,23 +1,33 @@
-"""Judging rates. Like is compared with like: one testcase at the run's one size."""
+"""Judging a run's rates: which GPUs and cells are slow, and which miss a limit.
+
+A cell is one testcase between one executor and one peer. It may have been measured several times.
+"""
 
 import math
 import statistics
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import cached_property
 from typing import NamedTuple
 
 from mndiag.inventory.grouping import grouped
 from mndiag.inventory.skus import SKUS
 from mndiag.journal.evidence import Attempt, Evidence
 from mndiag.journal.history import Cell, cell
+from mndiag.request.names import host_of
 from mndiag.request.records import Baseline
+from mndiag.result.estimates import Reading, noise_of
+from mndiag.result.reference import Reference
+from mndiag.result.slow_parts import GpuSpeed
 from mndiag_workloads.testcases import BY_NAME, Copy
 
 # Healthy cells differ by 0.3%, and one link of 18 is 5.6%.
 DEFAULT_DEVIATION_PERCENT = 3.0
-# Not the median: one slow host of two slows 79% of the cells.
-_HEALTHY_PERCENTILE = 0.95
 _IMPOSSIBLE_FACTOR = 1.2
+# One cell is slow by itself if it is this many standard errors under the healthy rate.
+_CELL_ERRORS = 4
+# Journals before this format were reported with the 95th percentile as their healthy rate.
+_FORMAT_OF_FITTED_RATES = 3
 
 
 class Limit(NamedTuple):
@@ -25,81 +35,151 @@ class Limit(NamedTuple):
     reason: str
 
 
+def _is_inside(copy: Copy) -> bool:
+    return host_of(copy.source) == host_of(copy.destination)
+
+
 class Speed:
     def __init__(self, evidence: Evidence) -> None:
+        self._history = evidence.history
         self._request = request = evidence.history.request
-        skus = {gpu.report.sku for gpu in evidence.history.inventory().active}
-        self.link_gb_per_s = max((SKUS[sku].link_gb_per_s for sku in skus if sku in SKUS), default=math.inf)
-        self._floor_gb_per_s = min((SKUS[sku].floor_gb_per_s for sku in skus if sku in SKUS), default=0)
+        self._skus = [SKUS[sku] for sku in {gpu.report.sku for gpu in self._history.inventory().active} if sku in SKUS]
+        self.link_gb_per_s = max((sku.link_gb_per_s for sku in self._skus), default=math.inf)
+        self.percent = request.max_deviation_percent or DEFAULT_DEVIATION_PERCENT
+        self.margin = -math.log(1 - self.percent / 100)
         self.impossible: list[Attempt] = []
         self.measurements: list[Attempt] = []
-        # Interference only ever slows a copy, so a cell's best measurement is its truest.
+        # The rate that reports show for a cell. Interference only ever slows a copy.
         self.best: dict[Cell, float] = {}
         for attempt in evidence.passes():
             rate = attempt.gb_per_s or 0.0
             if rate > self.link_gb_per_s * _IMPOSSIBLE_FACTOR and request.same_gpu is None:
                 self.impossible.append(attempt)
-            elif request.measures_speed and BY_NAME[attempt.copy.testcase].is_judged:
+            elif request.measures_speed and BY_NAME[attempt.copy.testcase].is_judged and rate:
                 self.measurements.append(attempt)
                 if rate >= self.best.get(key := cell(attempt.copy), 0):
                     self.best[key] = rate
-        # A narrowed run's few reference cells must not be outnumbered by its planned ones.
-        planned = set(map(cell, evidence.history.planned)) if request.is_narrowed else set()
-        self.healthy: dict[str, float] = {}
-        for (testcase, _), cells in grouped(self.best, lambda each: (each[0], each in planned)).items():
-            rates = sorted(map(self.best.__getitem__, cells))
-            upper = rates[math.ceil(len(rates) * _HEALTHY_PERCENTILE) - 1]
-            self.healthy[testcase] = max(upper, self.healthy.get(testcase, 0))
-        least = {testcase: self.outlier_gb_per_s(testcase) for testcase in self.healthy}
-        self.outliers = {each for each, rate in self.best.items() if rate < least[each[0]]}
+        self.readings = [
+            Reading(each.copy, math.log(each.gb_per_s or 1), each.alone, _is_inside(each.copy))
+            for each in self.measurements
+        ]
+        self.noise = noise_of(self.readings)
+        self.reference = Reference(self.readings, self.noise, self.margin)
+        self.gpus = self._judge_gpus()
+        self.slow_gpus = {name: gpu.slow for name, gpu in self.gpus.items() if gpu.slow}
+        self.healthy = self._healthy_rates()
+        self.outliers = set() if self.reference.is_flat else set(filter(self._is_slow_cell, self.cells))
+        self.too_slow = self._cells_under_limits()
+
+    @cached_property
+    def cells(self) -> dict[Cell, list[Reading]]:
+        return grouped(self.readings, lambda each: cell(each.copy))
+
+    @property
+    def is_binding(self) -> bool:
+        """Whether a part that is slower than the rest fails the run."""
+        return self._request.max_deviation_percent is not None or self._request.is_strict
+
+    def _judge_gpus(self) -> dict[str, GpuSpeed]:
+        directions: dict[str, set[bool]] = defaultdict(set)
+        for each in () if self.reference.is_flat else self.readings:
+            directions[each.copy.source].add(True)
+            directions[each.copy.destination].add(False)
+        return {gpu: GpuSpeed(gpu, own, self.reference, self.noise, self.margin) for gpu, own in directions.items()}
+
+    def _healthy_rates(self) -> dict[str, float]:
+        """Each testcase's rate between hosts, or inside them if the run has no other."""
+        rates = self.reference.log_rates
+        healthy = {name: math.exp(rates.get((name, False), rate)) for (name, _), rate in rates.items()}
+        if self._history.opened.format < _FORMAT_OF_FITTED_RATES:
+            for name, cells in grouped(self.best, lambda each: each[0]).items():
+                stored = sorted(map(self.best.__getitem__, cells))[math.ceil(len(cells) * 0.95) - 1]
+                # It stands where it was right.
+                if abs(math.log(stored / healthy[name])) < self.margin / 2:
+                    healthy[name] = stored
+        return healthy
+
+    def healthy_gb_per_s(self, copy: Copy) -> float:
+        """The healthy rate of copies like this one."""
+        return math.exp(self.reference.log_rates[copy.testcase, _is_inside(copy)])
+
+    def _own_deficit(self, key: Cell) -> tuple[float, float]:
+        """A cell's deficit by its own readings alone, and how far noise could have moved that."""
+        readings = self.cells[key]
+        deficit = statistics.median_low(map(self.reference.deficit, readings))
+        return deficit, _CELL_ERRORS * self.noise / math.sqrt(len(readings))
+
+    def _is_slow_cell(self, key: Cell) -> bool:
+        deficit, doubt = self._own_deficit(key)
+        if deficit > max(self.margin, doubt):
+            return True
+        standings = (each for gpu in key[1:] for each in self.slow_gpus.get(gpu, ()))
+        return any(each.scope.covers(self.cells[key][0]) and deficit > each.deficit - doubt for each in standings)
+
+    def fitted_gb_per_s(self, copy: Copy) -> float:
+        """The copy's rate without noise: the lower of its source's sending rate and its destination's receiving."""
+        ends = [(gpu, gpu == copy.source) for gpu in copy.ends if gpu in self.gpus]
+        deficits = (self.gpus[gpu].deficit_in(sends, _is_inside(copy), copy.testcase) for gpu, sends in ends)
+        return self.healthy_gb_per_s(copy) * math.exp(-max(deficits, default=0.0))
+
+    def _cells_under_limits(self) -> set[Cell]:
+        """A cell that is under a floor by noise alone does not count."""
         # Only a baseline's limit depends on the GPUs.
-        floors = {} if request.baseline else {testcase: self._limit(testcase, ()) for testcase in self.healthy}
-        self.too_slow = {
-            each
-            for each, rate in self.best.items()
-            if rate < (floors.get(each[0]) or self._limit(each[0], each[1:])).gb_per_s
-        }
+        floors = {} if self._request.baseline else {name: self._floor(name, ()).gb_per_s for name in self.healthy}
+        short = set()
+        for key, rate in self.best.items():
+            floor = floors[key[0]] if floors else self._floor(key[0], key[1:]).gb_per_s
+            if rate < floor:
+                copy = self.cells[key][0].copy
+                deficit, doubt = self._own_deficit(key)
+                at_most = self.healthy_gb_per_s(copy) * math.exp(doubt - deficit)
+                if min(at_most, self.fitted_gb_per_s(copy)) < floor:
+                    short.add(key)
+        if self.is_binding:
+            short |= {key for key in self.outliers if self.best[key] < self.limit(self.cells[key][0].copy).gb_per_s}
+        return short
 
     def outlier_gb_per_s(self, testcase: str) -> float:
-        percent = min(DEFAULT_DEVIATION_PERCENT, self._request.max_deviation_percent or math.inf)
-        return self.healthy[testcase] * (1 - percent / 100)
+        return self.healthy[testcase] * (1 - self.percent / 100)
 
     def is_outlier(self, copy: Copy) -> bool:
         return cell(copy) in self.outliers
 
     def limit(self, copy: Copy) -> Limit:
-        """The highest of the limits that the user has set for this copy."""
-        return self._limit(copy.testcase, copy.ends)
+        """The highest of the limits that apply to this copy."""
+        limits = [self._floor(copy.testcase, copy.ends)]
+        if self.is_binding and self.is_outlier(copy):
+            allowed = self.healthy_gb_per_s(copy) * (1 - self.percent / 100)
+            limits.append(Limit(allowed, f"the healthy rate by more than {self.percent:g}%"))
+        return max(limits)
 
-    def _limit(self, testcase: str, ends: Iterable[str]) -> Limit:
+    def _floor(self, testcase: str, ends: Iterable[str]) -> Limit:
+        """The highest of the limits that do not depend on this run's own rates."""
         request, limits = self._request, [Limit(0, "")]
-        percent = request.max_deviation_percent or DEFAULT_DEVIATION_PERCENT
         if request.min_gb_per_s is not None:
             limits.append(Limit(request.min_gb_per_s, f"the floor of {request.min_gb_per_s:g} GB/s"))
         if request.policy is not None and (stated := request.policy.floor_for(testcase)):
             limits.append(Limit(stated, f"the policy's floor of {stated:g} GB/s"))
-        elif request.policy is not None and request.min_gb_per_s is None:
-            limits.append(Limit(self._floor_gb_per_s, f"this SKU's floor of {self._floor_gb_per_s:g} GB/s"))
-        if request.max_deviation_percent is not None or request.policy is not None:
-            allowed = self.healthy[testcase] * (1 - percent / 100)
-            limits.append(Limit(allowed, f"the healthy rate by more than {percent:g}%"))
+        elif request.is_strict and request.min_gb_per_s is None and self._skus:
+            floor = min(sku.floor_for(BY_NAME[testcase].engine, request.parameters.size_mib) for sku in self._skus)
+            limits.append(Limit(floor, f"this SKU's floor of {floor:.0f} GB/s"))
         if (baseline := request.baseline) and testcase in baseline.healthy_gb_per_s:
             usual, medians = baseline.healthy_gb_per_s[testcase], baseline.gpu_gb_per_s[testcase]
             earlier = min(medians.get(gpu, usual) for gpu in ends)
-            limits.append(
-                Limit(earlier * (1 - percent / 100), f"the baseline's {earlier:.0f} GB/s by more than {percent:g}%")
-            )
+            reason = f"the baseline's {earlier:.0f} GB/s by more than {self.percent:g}%"
+            limits.append(Limit(earlier * (1 - self.percent / 100), reason))
         return max(limits)
 
     def falls_short(self, copy: Copy) -> bool:
         return bool(self.too_slow) and cell(copy) in self.too_slow
 
     def as_baseline(self, run_dir: str, uuids: dict[str, str]) -> Baseline:
-        """Slow cells are left out: a fault of the past must not excuse the same fault today."""
+        """Each GPU's rates without their noise. Slow cells are left out: a past fault must not excuse today's."""
         rates: dict[str, dict[str, list[float]]] = {testcase: defaultdict(list) for testcase in self.healthy}
-        for (testcase, *ends), rate in self.best.items():
-            if rate >= self.outlier_gb_per_s(testcase):
-                for gpu in ends:
-                    rates[testcase][gpu].append(rate)
+        for key, (reading, *_) in self.cells.items():
+            if key not in self.outliers:
+                rate = min(self.fitted_gb_per_s(reading.copy), self.healthy[key[0]])
+                for gpu in key[1:]:
+                    rates[key[0]][gpu].append(rate)
         medians = {name: {gpu: statistics.median(each) for gpu, each in gpus.items()} for name, gpus in rates.items()}
         return Baseline(run_dir, uuids, self.healthy, medians)

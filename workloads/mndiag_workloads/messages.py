@@ -225,12 +225,20 @@ class Pace(Record, frozen=True, array_like=True):
     gb_per_s: Annotated[float, msgspec.Meta(gt=0)]
     # The first few that it had in those steps.
     partners: tuple[str, ...]
+    # The best of the steps inside its host, and of the others. 0 if there was none, or in an old journal.
+    inside_gb_per_s: float = 0.0
+    between_gb_per_s: float = 0.0
 
     def merged(self, earlier: "Pace | None") -> "Pace":
         if earlier is None:
             return self
         partners = tuple(dict.fromkeys(earlier.partners + self.partners))
-        return Pace(max(self.gb_per_s, earlier.gb_per_s), partners[:_MOST_PARTNERS])
+        return Pace(
+            max(self.gb_per_s, earlier.gb_per_s),
+            partners[:_MOST_PARTNERS],
+            max(self.inside_gb_per_s, earlier.inside_gb_per_s),
+            max(self.between_gb_per_s, earlier.between_gb_per_s),
+        )
 
 
 class Soaked(Message, frozen=True):

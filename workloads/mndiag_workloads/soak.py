@@ -37,7 +37,10 @@ def pace_of(gpu: str, rates: Mapping[Copy, float], gpu_count: int) -> Pace:
     """
     gb_per_s = (max if gpu_count == 3 else min)(rates.values())
     ends = (end for copy, rate in rates.items() if rate <= gb_per_s for end in copy.ends)
-    return Pace(gb_per_s, tuple(dict.fromkeys(end for end in ends if end != gpu)))
+    partners = tuple(dict.fromkeys(end for end in ends if end != gpu))
+    if all(partner.rpartition("/")[0] == gpu.rpartition("/")[0] for partner in partners):
+        return Pace(gb_per_s, partners, inside_gb_per_s=gb_per_s)
+    return Pace(gb_per_s, partners, between_gb_per_s=gb_per_s)
 
 
 def soak_copy(soak: Soak, copy_id: int) -> Copy:

@@ -55,7 +55,7 @@ def effect(scenario: Scenario, copy: Copy, launch: int, crowded: bool = False) -
     for fault in scenario.faults:
         if fault.kind == "bad_pair" and {*fault.at, fault.peer} == set(ends):
             return Effect("sticky")
-        touched = fault.kind == "flaky" and not set(fault.at).isdisjoint(ends)
+        touched = fault.kind == "scatter" or (fault.kind == "flaky" and not set(fault.at).isdisjoint(ends))
         if touched and _chance(scenario, fault.at, launch, copy.id) < fault.probability:
             return Effect("sticky")
     return Effect("corrupt" if scenario.find("corrupt", copy.source) else "none")
@@ -70,10 +70,21 @@ def sag(scenario: Scenario, gpu: str, loaded_s: float | None) -> float:
     return fault.factor if fault and loaded_s is not None and loaded_s >= fault.after_s else 1.0
 
 
-def _speed(scenario: Scenario, gpu: str, loaded_s: float | None) -> float:
+def _jitter(scenario: Scenario, launch: int, copy: Copy) -> float:
+    """A factor for all samples of one measurement, so that their median has the scenario's noise."""
+    first, second, luck, size = (_chance(scenario, launch, copy.id, "noise", draw) for draw in range(4))
+    # The Box-Muller transform gives a normal deviate.
+    factor = 1 + scenario.noise * math.sqrt(-2 * math.log(1 - first)) * math.cos(2 * math.pi * second)
+    if luck < scenario.outliers:
+        # Four in five are 10 to 50% low. The others are 3 to 8% high.
+        factor *= 0.9 - 0.4 * size if luck < 0.8 * scenario.outliers else 1.03 + 0.05 * size
+    return max(factor, 0.01)
+
+
+def _speed(scenario: Scenario, gpu: str, loaded_s: float | None, side: str) -> float:
     slow = scenario.find("slow_gpu", gpu)
     return (
-        (slow.factor if slow else 1.0)
+        (slow.factor if slow and slow.side in (None, side) else 1.0)
         * sag(scenario, gpu, loaded_s)
         * max(LINKS - len(links_down(scenario, gpu)), 1)
         / LINKS
@@ -93,11 +104,16 @@ def sample_seconds(
     """What the events would show for one executor's copy, or for its multicast to these receivers."""
     copy, speed = copies[0], 1.0
     if scenario.faults:
-        speeds = [_speed(scenario, gpu, loaded_s) for each in copies for gpu in each.ends]
+        speeds = [_speed(scenario, copy.source, loaded_s, "sending")]
+        speeds += (_speed(scenario, each.destination, loaded_s, "receiving") for each in copies)
         # The slowest end sets the pace; a factor above 1 stands for a measurement gone wrong.
         speed = min(speeds) if min(speeds) < 1 else max(speeds)
         speed *= math.prod(fault.factor for fault in scenario.faults if fault.kind == "slow_fabric")
     speed *= 1 + _NOISE * (2 * _chance(scenario, launch, copy.id, sample) - 1)
+    if scenario.noise or scenario.outliers:
+        speed *= _jitter(scenario, launch, copy)
+    if scenario.same_host_factor != 1 and all(host_of(each.source) == host_of(each.destination) for each in copies):
+        speed *= scenario.same_host_factor
     if copy.engine == "latency":
         return LATENCY_LOADS * _LATENCY_S / speed
     shape = BY_NAME[copy.testcase].shape

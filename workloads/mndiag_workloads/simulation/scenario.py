@@ -18,6 +18,7 @@ class Fault(Record, frozen=True):
     link: Annotated[int, msgspec.Meta(ge=0, le=17)] = 0
     value: str = ""
     after_s: Annotated[float, msgspec.Meta(ge=0, le=2**31)] = 0.0
+    side: Literal["sending", "receiving"] | None = None
 
 
 class Scenario(Record, frozen=True):
@@ -28,6 +29,10 @@ class Scenario(Record, frozen=True):
     faults: tuple[Fault, ...] = ()
     # How far NVLink reaches. "host" is an HGX server.
     nvlink: Literal["rack", "host"] = "rack"
+    # The standard deviation of a reported rate, and the share of rates that are far off.
+    noise: float = 0.0
+    outliers: float = 0.0
+    same_host_factor: float = 1.0
 
     def find(self, kind: str, *places: str) -> Fault | None:
         """The first fault of that kind at any of these GPUs or hosts."""
