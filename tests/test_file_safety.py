@@ -104,7 +104,7 @@ def test_thousands_of_ranges_are_expanded_or_refused_at_once(quickly):
 
 def test_too_many_arguments_are_refused_at_once(quickly, capfd):
     assert main(["--simulate", "healthy", *["--exclude", "node01/0"] * 50_000, "--json"]) == 2
-    assert "the limit is 12,000" in capfd.readouterr().out
+    assert "the limit is 6,000" in capfd.readouterr().out
 
 
 @pytest.mark.parametrize("line", ["{} = 1", "[{}]", "x = {{ {} = 1 }}"])

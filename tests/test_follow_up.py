@@ -18,6 +18,7 @@ from tests.follow_up import Desk, codes
 GPU = "node02/1"
 UNDER_LOAD = {"kind": "under_load", "at": GPU}
 ROUNDS = ("--gpuPairs", "all", "--schedule", "rounds")
+SOAK = "nvloom.suite=fabric-stress;nvloom.time_to_run"
 MODES = [
     (),
     ("--strict",),
@@ -29,10 +30,10 @@ MODES = [
     ("--gpuPairs", "all", "--strict"),
     ROUNDS,
     ("--run", "nvloom", "--strict"),
-    ("-p", "nvloom.suite=fabric-stress;nvloom.time_to_run=3", "--strict"),
+    ("-p", f"{SOAK}=3", "--strict"),
     ("accept", "--policy", "policy.toml", "--soak", "3"),
 ]
-BATCHES, RACKS_IN_A_BATCH = 12, 36
+BATCHES, RACKS_IN_A_BATCH = 18, 24
 
 
 @pytest.fixture
@@ -187,6 +188,20 @@ def test_a_testcase_that_failed_stays_open_until_it_runs(desk):
     assert (codes(other), desk.retest(other).status) == ({"still-open"}, "Pass")
 
 
+@pytest.mark.parametrize(
+    ("fault", "mode", "lighter"),
+    [
+        ({"kind": "slow_gpu"}, (), "bandwidth.bufferSize=1"),
+        ({"kind": "sags", "after_s": 2}, ("-p", f"{SOAK}=4"), "nvloom.time_to_run=1"),
+    ],
+)
+def test_options_that_would_hide_slowness_leave_it_open(desk, fault, mode, lighter):
+    desk.rack(fault | {"at": GPU, "factor": 0.8})
+    hidden = desk.retest(desk.run(*mode, "--strict"), "-p", lighter)
+    assert codes(hidden) == {"still-open"}
+    assert [each.where for each in desk.retest(hidden).culprits] == [(GPU,)]
+
+
 @pytest.mark.parametrize("hosts", ["node02,spare", "node[01-03],spare"])
 def test_spare_hosts_serve_as_partners(desk, hosts):
     dead, rack = {"kind": "dead_gpu", "at": GPU}, {"hosts": "node[01-03]"}
@@ -241,3 +256,16 @@ def test_a_retest_that_could_not_start_hands_its_work_on(desk):
     refused = desk.retest(first)
     desk.rack(bad, hosts="node[01-05]")
     assert (refused.exit_status, desk.retest(refused).pairs.failed) == (222, 2)
+
+
+@pytest.mark.exhaustive
+def test_one_racks_reproduce_command_is_not_held_to_the_count_of_all_racks(mndiag, tmp_path):
+    def racks(*faults):
+        second = {"kind": "cluster", "at": "n[3-4]", "value": "other"}
+        return write_scenario(tmp_path, second, *faults, hosts="n[1-4]", gpus_per_host=1)
+
+    (tmp_path / "policy.toml").write_text("expect_gpus = 4\n")
+    rack = racks({"kind": "noisy_link", "at": "n3/0"})
+    (culprit,) = mndiag("--simulate", rack, "--per-domain", "--policy", "policy.toml", "-j").result["culprits"]
+    again = mndiag(*shlex.split(culprit["reproduce"])[1:], "-j")
+    assert (again.codes("error"), again.result["request"]["hosts"]) == (["link-degrading"], ["n3", "n4"])

@@ -10,7 +10,7 @@ from mndiag.cli.help import DESCRIPTION, EXAMPLES
 from mndiag.findings import Refusal, suggestion
 
 # argparse takes time by the square of their number.
-MOST_WORDS = 12_000
+MOST_OPTIONS = 6000
 REPORT_FILES = {
     "junit": "for Jenkins or GitLab: bad hardware is a failure, and what could not be tested is an error",
     "html": "one page that works offline: verdict, heatmaps, the soak's plots and the inventory",
@@ -277,8 +277,8 @@ def output_style(words: list[str]) -> Style:
 
 
 def parse(words: list[str]) -> argparse.Namespace:
-    if len(words) > MOST_WORDS:
-        message = f"The command has {len(words):,} arguments, and the limit is {MOST_WORDS:,}."
+    if (count := sum(word.startswith("-") for word in words)) > MOST_OPTIONS:
+        message = f"The command has {count:,} options, and the limit is {MOST_OPTIONS:,}."
         raise Refusal("usage", f"{message} Join values with commas, or use ranges.")
     if words and words[0] in _COMMANDS:
         command, options = words[0], _COMMANDS[words[0]]().parse(words[1:])

@@ -17,7 +17,8 @@ def inherited_parameters(retest: Retest, strict: bool) -> Parameters:
     parameters = replace(earlier, testcases=testcases)
     if retest.needs.soak_s > earlier.soak_s:
         parameters = replace(parameters, soak_s=retest.needs.soak_s, time_to_run_s=retest.needs.soak_s)
-    if 0 < earlier.size_mib < SMALLEST_JUDGED_MIB and any(BY_NAME[name].is_judged for name in testcases):
+    can_judge_speed = retest.needs.speed or any(BY_NAME[name].is_judged for name in testcases)
+    if can_judge_speed and 0 < earlier.size_mib < SMALLEST_JUDGED_MIB:
         parameters = replace(parameters, size_mib=max(default_size_mib(True, strict), SMALLEST_JUDGED_MIB))
     return parameters
 

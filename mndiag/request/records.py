@@ -49,6 +49,8 @@ class RetestNeeds(Record, frozen=True):
     # The load that a failure may have needed: other pairs at once, and a soak of this length.
     rounds: bool = False
     soak_s: int = 0
+    # Whether it failed for speed, which small buffers do not show.
+    speed: bool = False
 
 
 def default_schedule(parameters: Parameters) -> Schedule:

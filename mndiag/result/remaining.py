@@ -16,7 +16,7 @@ from mndiag.result.acceptance import held_to
 from mndiag.result.judge import judge
 from mndiag.result.records import Result
 from mndiag.result.speed import Speed
-from mndiag.result.still_open import open_work
+from mndiag.result.still_open import conditions_left_out, open_work
 from mndiag.result.transfers import Tally
 from mndiag_workloads.messages import WAIVED
 
@@ -93,6 +93,7 @@ def _needs(evidence: Evidence, result: Result, errors: list[Finding]) -> RetestN
         repeats=tuple(repeats.values()),
         rounds=inherited.rounds or (request.schedule == "rounds" and "intermittent" in codes),
         soak_s=max(inherited.soak_s, 0 if codes.isdisjoint(("sag", "under-load")) else request.parameters.soak_s),
+        speed=inherited.speed or not codes.isdisjoint(("slow", "sag", "too-noisy")),
     )
 
 
@@ -116,13 +117,11 @@ def remaining_work(history: History, strict: bool = False) -> Retest:
     errors = [each for each in held if each.severity == "error"]
     needs, miscounted = _needs(evidence, result, errors), any(each.code == "gpu-count" for each in errors)
     still_open = open_work(history.inventory())
-    skipped = [name for name in request.failed_testcases if name not in request.parameters.testcases]
     if not history.planned:
         return _repeated_whole(history, needs, miscounted)
 
     pairs, whole = _pairs(evidence).union(still_open.pairs), set(still_open.gpus)
-    too_light = (needs.rounds and request.schedule != "rounds") or request.parameters.soak_s < needs.soak_s
-    if skipped or too_light:
+    if any(conditions_left_out(request)):
         pairs.update(request.retest or ())
         whole.update(request.retest_gpus)
     # A failure that no pair carries, such as a bad link or a GPU off the bus, calls for all pairs of what it names.

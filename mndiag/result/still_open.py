@@ -8,6 +8,7 @@ from mndiag.inventory.records import Inventory
 from mndiag.journal.history import Pair
 from mndiag.plan.pairs import planned_pairs
 from mndiag.request.names import host_of, listed
+from mndiag.request.records import SMALLEST_JUDGED_MIB, Request
 from mndiag_workloads.testcases import short_name
 
 
@@ -41,8 +42,22 @@ def open_work(inventory: Inventory) -> OpenWork:
     return OpenWork(tuple(pairs), tuple(gpus))
 
 
+def conditions_left_out(request: Request) -> Iterator[str]:
+    """The ways in which the earlier run failed that this retest's options do not repeat."""
+    needs = request.needs
+    for name in request.failed_testcases:
+        if name not in request.parameters.testcases:
+            yield f"in {short_name(name)}"
+    if needs.rounds and request.schedule != "rounds":
+        yield "with other pairs running at once (--schedule rounds)"
+    if request.parameters.soak_s < needs.soak_s:
+        yield f"in a soak of {needs.soak_s} s"
+    if needs.speed and not request.measures_speed:
+        yield f"for its speed, with buffers of {SMALLEST_JUDGED_MIB} MiB or more"
+
+
 def still_open_findings(inventory: Inventory) -> Iterator[Finding]:
-    request, needs, work = inventory.request, inventory.request.needs, open_work(inventory)
+    request, work = inventory.request, open_work(inventory)
     left = list(work.gpus)
     if others := [pair for pair in work.pairs if set(pair).isdisjoint(work.gpus)]:
         left.append(f"{counted(len(others), 'pair')} ({listed(map(' and '.join, others), 3)})")
@@ -50,13 +65,6 @@ def still_open_findings(inventory: Inventory) -> Iterator[Finding]:
         message = f"The earlier run left work that this retest did not run: {listed(left)}."
         where = dict.fromkeys((*work.gpus, *(gpu for pair in others for gpu in pair)))
         yield finding("still-open", message, where, "Run --retest on this run's folder, without --focus or --exclude.")
-    differences = [
-        f"in {short_name(name)}" for name in request.failed_testcases if name not in request.parameters.testcases
-    ]
-    if needs.rounds and request.schedule != "rounds":
-        differences.append("with other pairs running at once (--schedule rounds)")
-    if request.parameters.soak_s < needs.soak_s:
-        differences.append(f"in a soak of {needs.soak_s} s")
-    if differences:
+    if differences := list(conditions_left_out(request)):
         message = f"The earlier run failed {listed(differences)}, and this retest did not repeat that."
         yield finding("still-open", message, remedy="Run --retest on this run's folder, without -p or --schedule.")
