@@ -38,6 +38,7 @@ def test_healthy_hosts_are_listed_together_and_no_data_moves(rig, tmp_path):
         ),
         ({"clique": 7}, 249, "several-domains", "clique 7"),
         ({"fabric_status": 999}, 249, "fabric-not-up", "completed, but with NVML error 999"),
+        ({"fabric_status": 16}, 249, "fabric-not-up", "completed, but the GPU needs a reset"),
         ({"fabric_state": 1, "cluster": ZERO}, 249, "fabric-not-up", "has not started"),
         ({"fabric_state": 0}, 249, "fabric-not-up", "a GB200 must join its rack's NVLink fabric"),
         ({"fabric_state": 2}, 249, "fabric-not-up", "still in progress"),
@@ -68,6 +69,9 @@ def test_one_odd_host_is_one_finding(rig, inventory, settings, status, code, wor
 def test_healthy_masks_have_no_words():
     assert [health_in_words(mask) for mask in (0, 0xAA, 0x51AA)] == [[], [], []]
     assert health_in_words(0xA0AA) == ["no partition assigned", "no connection to the fabric manager"]
+    assert health_in_words(0x451AA) == []
+    assert health_in_words(0x809AA) == ["an incorrect configuration (fabric out of sync)", "limited capacity"]
+    assert health_in_words(0xCAA) == ["an incorrect configuration (reason 12)"]
 
 
 def test_only_several_hosts_need_an_imex_channel(rig, inventory):

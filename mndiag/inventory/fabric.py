@@ -2,28 +2,43 @@
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from mndiag.findings import Finding, finding
 from mndiag.inventory.grouping import grouped, hosts_of, ids, odd_ones_out, per_gpu, per_host
+from mndiag.inventory.nvml_status import RESET_REQUIRED, status_in_words
 from mndiag.inventory.records import Gpu, Inventory
 from mndiag.inventory.skus import HGX_SKUS, RACK_SKUS, SKUS
 from mndiag.request.names import fold
-from mndiag_workloads.host_report import FABRIC_COMPLETED, FABRIC_IN_PROGRESS, FABRIC_NOT_STARTED
+from mndiag_workloads.host_report import FABRIC_COMPLETED, FABRIC_IN_PROGRESS, FABRIC_NOT_STARTED, Fabric
 
 _ZERO_UUID = "00000000-0000-0000-0000-000000000000"
-_CONFIGURATION = ("system GUID", "chassis serial", "partition", "link count", "firmware", "location", "GPU state")
+_CONFIGURATION = (
+    "system GUID", "chassis serial", "partition", "link count", "firmware", "location", "GPU state",
+    "fabric out of sync",
+)  # fmt: skip
 # The health mask holds small enums: shift, width, and words for the values that are bad.
 _HEALTH_FIELDS = (
     (0, 2, {1: "degraded bandwidth"}),
     (2, 2, {1: "a route recovery in progress"}),
     (4, 2, {1: "an unhealthy route"}),
     (6, 2, {1: "recovery from an access timeout"}),
-    (8, 4, {value: f"an incorrect configuration ({what})" for value, what in enumerate(_CONFIGURATION, 2)}),
+    (
+        8,
+        4,
+        {value: f"an incorrect configuration (reason {value})" for value in range(2, 16)}
+        | {value: f"an incorrect configuration ({what})" for value, what in enumerate(_CONFIGURATION, 2)},
+    ),
     (12, 2, {2: "no partition assigned"}),
     (14, 2, {2: "no connection to the fabric manager"}),
+    (18, 3, dict.fromkeys(range(2, 8), "limited capacity") | {3: "links that an administrator has disabled"}),
 )
+_BAD_SUMMARIES = {2: "an unhealthy state", 3: "limited capacity"}
+_NOT_REGISTERED = {FABRIC_NOT_STARTED: "has not started", FABRIC_IN_PROGRESS: "is still in progress after a wait"}
 
 
 def health_in_words(mask: int) -> list[str]:
+    """What is wrong according to a fabric health mask."""
     return [words for shift, width, bad in _HEALTH_FIELDS if (words := bad.get(mask >> shift & (1 << width) - 1))]
 
 
@@ -31,23 +46,48 @@ def _not_up(gpu: Gpu) -> str | None:
     if (fabric := gpu.report.fabric) is None:
         return None
     if fabric.state == FABRIC_COMPLETED and fabric.status:
-        return f"registration with the fabric completed, but with NVML error {fabric.status}"
-    words = {FABRIC_NOT_STARTED: "has not started", FABRIC_IN_PROGRESS: "is still in progress after a wait"}
-    if fabric.state in words:
-        return f"registration with the fabric {words[fabric.state]}"
+        return f"registration with the fabric completed, but {status_in_words(fabric.status)}"
+    if fabric.state in _NOT_REGISTERED:
+        return f"registration with the fabric {_NOT_REGISTERED[fabric.state]}"
     if gpu.report.sku not in RACK_SKUS:
         return None
     expected = f"a {SKUS[gpu.report.sku].name} must join its rack's NVLink fabric"
     if fabric.state != FABRIC_COMPLETED:
-        return f"{expected}, but NVML reports fabric state {fabric.state} (not supported)"
+        meaning = "unknown to mndiag" if fabric.state else "not supported"
+        return f"{expected}, but NVML reports fabric state {fabric.state} ({meaning})"
     return f"{expected}, but its cluster UUID is all zeros" if fabric.cluster_uuid == _ZERO_UUID else None
 
 
+def _needs_reset(gpu: Gpu) -> bool:
+    fabric = gpu.report.fabric
+    return fabric is not None and fabric.state == FABRIC_COMPLETED and fabric.status == RESET_REQUIRED
+
+
+def _complaints(fabric: Fabric | None) -> list[str]:
+    """The mask gives the reasons. The summary speaks only where the mask gives none."""
+    if fabric is None:
+        return []
+    reasons = health_in_words(fabric.health_mask)
+    if not reasons and fabric.health_summary in _BAD_SUMMARIES:
+        return [_BAD_SUMMARIES[fabric.health_summary]]
+    return reasons
+
+
 def _unhealthy(gpu: Gpu) -> str | None:
-    mask = gpu.report.fabric.health_mask if gpu.report.fabric else 0
-    return (
-        f"the fabric reports {', '.join(words)} (health mask {mask:#x})" if (words := health_in_words(mask)) else None
-    )
+    if (fabric := gpu.report.fabric) and (complaints := _complaints(fabric)):
+        return f"the fabric reports {', '.join(complaints)} (health mask {fabric.health_mask:#x})"
+    return None
+
+
+def fabric_decline(before: Gpu, after: Gpu) -> str | None:
+    """What has gone wrong with a GPU's fabric between two readings."""
+    if _not_up(after) and not _not_up(before):
+        return _not_up(after)
+    if set(_complaints(after.report.fabric)) - set(_complaints(before.report.fabric)):
+        return _unhealthy(after)
+    if (old := domain_of(before)) and (new := domain_of(after)) not in (None, old):
+        return f"the NVLink domain changed from {old} to {new or 'none'}"
+    return None
 
 
 def domain_of(gpu: Gpu) -> str | None:
@@ -67,7 +107,9 @@ def domain_of(gpu: Gpu) -> str | None:
 
 
 def check_fabric(inventory: Inventory) -> Iterator[Finding]:
-    yield from per_gpu("fabric-not-up", inventory, _not_up)
+    yield from per_gpu("fabric-not-up", inventory, lambda gpu: None if _needs_reset(gpu) else _not_up(gpu))
+    for each in per_gpu("fabric-not-up", inventory, lambda gpu: _not_up(gpu) if _needs_reset(gpu) else None):
+        yield replace(each, remedy="Stop all work on the GPU. Then, as root, run nvidia-smi -r -i INDEX.")
     yield from per_gpu("fabric-unhealthy", inventory, _unhealthy)
     several_hosts = len(inventory.active_hosts) > 1
     domains = grouped(inventory.active, domain_of)

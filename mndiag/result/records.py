@@ -11,6 +11,7 @@ from mndiag_workloads.selftest.check import Check
 SCHEMA = 1
 Verdict = Literal["Pass", "Fail", "Skip", "Error"]
 Status = Literal["Pass", "Fail", "Skip", "Not Run"]
+Pattern = Literal["switch", "cartridge"]
 
 
 class Shown(msgspec.Struct, frozen=True):
@@ -75,6 +76,14 @@ class Pairs(Shown, frozen=True):
     untested: int = 0
 
 
+class BadLink(Shown, frozen=True):
+    """A link that is down or has errors. `link` is None if NVML shows that a link is missing, but not which."""
+
+    gpu: str
+    link: int | None
+    down: bool
+
+
 class Culprit(Shown, frozen=True):
     kind: Kind
     where: tuple[str, ...]
@@ -87,6 +96,13 @@ class Culprit(Shown, frozen=True):
     reproduce: str = ""
     # How far into the soak it began.
     began_s: float | None = None
+    # For a fabric culprit: the kind of shared part that its bad links point to.
+    pattern: Pattern | None = None
+    # The shared part's name, if the site's wiring file gives it.
+    shared_part: str | None = None
+    bad_links: tuple[BadLink, ...] = ()
+    # For slowness: how far the rate is below the healthy rate, or below the floor if that is higher.
+    slower_percent: float | None = None
 
 
 class GpuSeries(Shown, frozen=True):

@@ -154,6 +154,7 @@ nvmlReturn_t nvmlDeviceGetGpuFabricInfoV(nvmlDevice_t device, nvmlGpuFabricInfoV
   info->state = ++calls <= NUMBER(0, "fabric_calls_in_progress") ? NVML_GPU_FABRIC_STATE_IN_PROGRESS : number(device, "fabric_state", 3);
   info->status = number(device, "fabric_status", 0);
   info->healthMask = number(device, "health_mask", 0xAA);
+  if (info->version == nvmlGpuFabricInfo_v3) info->healthSummary = number(device, "health_summary", 1);
   return NVML_SUCCESS;
 }
 
@@ -183,10 +184,13 @@ nvmlReturn_t nvmlDeviceGetFieldValues(nvmlDevice_t device, int count, nvmlFieldV
     unsigned id = field->fieldId;
     bool old = id >= NVML_FI_DEV_NVLINK_ERROR_DL_REPLAY && id <= NVML_FI_DEV_NVLINK_ERROR_DL_CRC;
     bool new = id >= NVML_FI_DEV_NVLINK_COUNT_XMIT_PACKETS && id <= NVML_FI_DEV_NVLINK_COUNT_SYMBOL_BER;
-    bool narrow = id == NVML_FI_DEV_NVLINK_LINK_COUNT || (id == NVML_FI_DEV_NVLINK_GET_STATE && !hopper);
+    bool narrow = id == NVML_FI_DEV_NVLINK_LINK_COUNT || id == NVML_FI_DEV_GET_GPU_RECOVERY_ACTION ||
+                  (id == NVML_FI_DEV_NVLINK_GET_STATE && !hopper);
     char key[64];
     snprintf(key, sizeof key, "link.%u.%u", field->scopeId, id);
-    long long usual = id == NVML_FI_DEV_NVLINK_LINK_COUNT ? 18 : id == NVML_FI_DEV_NVLINK_GET_STATE ? 1 : id == NVML_FI_DEV_NVLINK_COUNT_EFFECTIVE_BER ? 0xFFF : 5;
+    long long usual = id == NVML_FI_DEV_NVLINK_LINK_COUNT ? 18 : id == NVML_FI_DEV_NVLINK_GET_STATE ? 1 : 5;
+    if (id == NVML_FI_DEV_NVLINK_COUNT_EFFECTIVE_BER || id == NVML_FI_DEV_NVLINK_COUNT_SYMBOL_BER) usual = 0xFFF;
+    if (id == NVML_FI_DEV_GET_GPU_RECOVERY_ACTION) usual = number(device, "recovery_action", 0);
     // Junk wherever the caller has no business reading.
     memset(&field->value, 0x7F, sizeof field->value);
     field->nvmlReturn = field->scopeId >= 18 ? NVML_ERROR_INVALID_ARGUMENT : narrow || (hopper ? old : new) ? NVML_SUCCESS : NVML_ERROR_NOT_SUPPORTED;
@@ -207,8 +211,13 @@ nvmlReturn_t nvmlDeviceGetTotalEccErrors(nvmlDevice_t device, nvmlMemoryErrorTyp
 nvmlReturn_t nvmlDeviceGetRemappedRows(nvmlDevice_t device, unsigned *corrected, unsigned *uncorrected,
                                        unsigned *pending, unsigned *failed) {
   ENTER(device);
-  *corrected = 1, *uncorrected = number(device, "rows", 0), *pending = number(device, "rows_pending", 0), *failed = 0;
+  *corrected = 1, *uncorrected = number(device, "rows", 0), *pending = number(device, "rows_pending", 0), *failed = number(device, "rows_failed", 0);
   return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetUnrepairableMemoryFlag_v1(nvmlDevice_t device, nvmlUnrepairableMemoryStatus_v1_t *memory) {
+  ENTER(device);
+  return memory->bUnrepairableMemory = number(device, "unrepairable", 0), NVML_SUCCESS;
 }
 
 nvmlReturn_t nvmlEventSetCreate(nvmlEventSet_t *set) {

@@ -3,6 +3,7 @@
 from mndiag_workloads.wire import Message, Record
 
 FABRIC_NOT_STARTED, FABRIC_IN_PROGRESS, FABRIC_COMPLETED = 1, 2, 3
+# The counters that a soak adds up as `link_errors`. Journals store that sum, so this list never changes.
 DEGRADING = ("recoveries", "failed recoveries", "effective errors")
 
 
@@ -20,10 +21,11 @@ class Link(Record, frozen=True):
     active: bool | None = None
     counters: dict[str, int] = {}  # noqa: RUF012 - msgspec copies empty defaults
     effective_ber: float | None = None
+    symbol_ber: float | None = None
 
 
 class Health(Record, frozen=True):
-    """Read before and after a run; the change is the evidence."""
+    """The state of a GPU and its links, read before and after a run."""
 
     links: tuple[Link, ...] = ()
     ecc_uncorrected: int | None = None
@@ -33,6 +35,9 @@ class Health(Record, frozen=True):
     throttle_reasons: int | None = None
     # Those raised since the probe began.
     xids: tuple[int, ...] | None = None
+    # What the driver wants done before the GPU is used again, as NVML numbers it. 0 is nothing.
+    recovery_action: int | None = None
+    memory_unrepairable: bool | None = None
 
 
 class GpuVitals(Record, frozen=True):
@@ -53,7 +58,7 @@ class Vitals(Message, frozen=True):
 
 
 def error_totals(links: tuple[Link, ...]) -> tuple[int | None, int | None]:
-    """Over all links: the counters that show a link degrading, and the others."""
+    """Two sums over all links: recoveries and effective errors, and all other errors."""
     counts = [each for link in links for each in link.counters.items()]
     if not counts:
         return None, None
@@ -67,6 +72,8 @@ class Fabric(Record, frozen=True):
     cluster_uuid: str
     clique_id: int
     health_mask: int = 0
+    # 0 is not reported, 1 healthy, 2 unhealthy and 3 limited capacity.
+    health_summary: int = 0
 
 
 class GpuReport(Record, frozen=True):

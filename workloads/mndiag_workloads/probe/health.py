@@ -8,7 +8,9 @@ import pynvml
 from mndiag_workloads.host_report import GpuVitals, Health, Link, error_totals
 from mndiag_workloads.probe.calls import GpuLost, ask
 
-_LINK_COUNT, _LINK_STATE, _EFFECTIVE_BER = 91, 165, 220
+_LINK_COUNT, _LINK_STATE, _EFFECTIVE_BER, _SYMBOL_BER, _RECOVERY_ACTION = 91, 165, 220, 222, 230
+# NVML writes a bit error rate of zero as 15e-255, and as 15e-238 where it has added up several links.
+_EXPONENT_OF_ZERO = 238
 # A sleeping link wakes for traffic.
 _WORKING_STATES = {1, 2}
 # Each generation supports its own fields: 161 to 163 up to Hopper, the rest from Blackwell on.
@@ -19,6 +21,8 @@ _COUNTERS = {
     206: "malformed packets",
     207: "buffer overruns",
     208: "receive errors",
+    209: "remote errors",
+    210: "general receive errors",
     211: "link integrity errors",
     212: "discards",
     214: "failed recoveries",
@@ -39,21 +43,23 @@ def _fields(handle: Any, fields: list[int], link: int = 0) -> dict[int, int]:
     }
 
 
-def _bit_error_rate(raw: int) -> float:
+def _bit_error_rate(raw: int | None) -> float | None:
+    if raw is None:
+        return None
     mantissa, exponent = raw >> 8 & 0xF, raw & 0xFF
-    return 0.0 if (mantissa, exponent) == (15, 255) else float(f"{mantissa}e-{exponent}")
+    return 0.0 if exponent >= _EXPONENT_OF_ZERO else float(f"{mantissa}e-{exponent}")
 
 
 def _link(handle: Any, index: int) -> Link:
-    values = _fields(handle, [_LINK_STATE, _EFFECTIVE_BER, *_COUNTERS], index)
+    values = _fields(handle, [_LINK_STATE, _EFFECTIVE_BER, _SYMBOL_BER, *_COUNTERS], index)
     if _LINK_STATE in values:
         active: bool | None = values[_LINK_STATE] in _WORKING_STATES
     else:
         state = ask(pynvml.nvmlDeviceGetNvLinkState, handle, index)
         active = None if state is None else bool(state)
     counters = {name: values[field] for field, name in _COUNTERS.items() if field in values}
-    ber = _bit_error_rate(values[_EFFECTIVE_BER]) if _EFFECTIVE_BER in values else None
-    return Link(index, active, counters, ber)
+    effective_ber, symbol_ber = _bit_error_rate(values.get(_EFFECTIVE_BER)), _bit_error_rate(values.get(_SYMBOL_BER))
+    return Link(index, active, counters, effective_ber, symbol_ber)
 
 
 def _links(handle: Any) -> tuple[Link, ...]:
@@ -73,6 +79,14 @@ def read_vitals(index: int, handle: Any) -> GpuVitals:
     )
 
 
+def _is_unrepairable(handle: Any) -> bool | None:
+    """Calls the library directly: pynvml's record has a version field that nvml.h lacks, so it never sees the flag."""
+    call = ask(pynvml._nvmlGetFunctionPointer, "nvmlDeviceGetUnrepairableMemoryFlag_v1")
+    # The second word is spare, so that neither layout can overrun.
+    words = (ctypes.c_uint * 2)()
+    return bool(words[0]) if call and call(handle, words) == pynvml.NVML_SUCCESS else None
+
+
 def read_health(handle: Any, xids: tuple[int, ...] | None) -> Health:
     rows = ask(pynvml.nvmlDeviceGetRemappedRows, handle)
     uncorrected = (pynvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED, pynvml.NVML_VOLATILE_ECC)
@@ -84,6 +98,8 @@ def read_health(handle: Any, xids: tuple[int, ...] | None) -> Health:
         remap_failed=bool(rows[3]) if rows else None,
         throttle_reasons=ask(pynvml.nvmlDeviceGetCurrentClocksEventReasons, handle),
         xids=xids,
+        recovery_action=_fields(handle, [_RECOVERY_ACTION]).get(_RECOVERY_ACTION),
+        memory_unrepairable=_is_unrepairable(handle),
     )
 
 

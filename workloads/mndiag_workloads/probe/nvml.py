@@ -32,7 +32,9 @@ def _fabric(handle: Any) -> Fabric | None:
     for layout in (pynvml.c_nvmlGpuFabricInfo_v3_t, pynvml.c_nvmlGpuFabricInfo_v2_t):
         if (info := _filled(pynvml.nvmlDeviceGetGpuFabricInfoV, handle, layout())) is not None:
             cluster = str(uuid.UUID(bytes=bytes(info.clusterUuid)))
-            return Fabric(info.state, info.status, cluster, info.cliqueId, info.healthMask)
+            # Only version 3 has a summary.
+            summary = getattr(info, "healthSummary", 0)
+            return Fabric(info.state, info.status, cluster, info.cliqueId, info.healthMask, summary)
     return None
 
 

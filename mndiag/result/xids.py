@@ -1,0 +1,109 @@
+"""Xids: which GPU a fault began on, which GPUs only noticed it, and what NVIDIA's Xid catalogue advises."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Literal, NamedTuple
+
+from mndiag.findings import Finding, finding
+from mndiag.inventory.grouping import grouped
+from mndiag.request.names import listed
+
+
+class _Xid(NamedTuple):
+    subject: str
+    advice: str
+    # "origin": the fault is on this GPU and can spread. "victim": a peer's fault can cause it. "local": neither.
+    role: Literal["origin", "victim", "local"]
+
+
+_RESET = "Reset the GPU."
+_RESTART_JOB = "Restart the job."
+_NO_ACTION = "No immediate action is needed."
+_IF_FATAL = "If the host's kernel log calls it Fatal, reset the GPU and contact support."
+_TELL_SUPPORT = "No immediate action is needed, but tell support."
+_LINK_EVENT = (
+    "The host's kernel log names the link. If the link went down, reset the GPU. "
+    "Check the link's signal quality, its cable cartridge and its switch port."
+)
+_CATALOGUE = {
+    13: _Xid("graphics engine exception", _RESTART_JOB, "victim"),
+    31: _Xid("page fault", _RESTART_JOB, "victim"),
+    43: _Xid("work stopped", _NO_ACTION, "victim"),
+    45: _Xid("clean-up after an earlier error", "Follow the advice for the Xid that came before it.", "victim"),
+    48: _Xid("ECC", _RESET, "origin"),
+    63: _Xid("row remapped", _NO_ACTION, "local"),
+    64: _Xid("row remapping failed", _RESET, "origin"),
+    74: _Xid("NVLink", "Reset the GPU. If it returns, check the link's connectors and contact support.", "origin"),
+    79: _Xid("off the bus", "Restart the host.", "origin"),
+    92: _Xid("many corrected ECC errors", _NO_ACTION, "local"),
+    94: _Xid("contained memory error", _RESTART_JOB, "victim"),
+    95: _Xid("ECC", _RESET, "origin"),
+    109: _Xid("context switch timeout", _RESET, "local"),
+    119: _Xid("firmware timeout", _RESET, "origin"),
+    120: _Xid("firmware error", _RESET, "origin"),
+    121: _Xid("link to the CPU", _NO_ACTION, "local"),
+    137: _Xid("NVLink access refused", _NO_ACTION, "victim"),
+    140: _Xid("ECC", _RESET, "origin"),
+    143: _Xid("GPU start-up", _RESET, "origin"),
+    144: _Xid("NVLink", _IF_FATAL, "origin"),
+    145: _Xid("NVLink", f"{_IF_FATAL} If Xid 154 came with it, do what that line says.", "victim"),
+    146: _Xid("NVLink", _IF_FATAL, "origin"),
+    147: _Xid("NVLink", _TELL_SUPPORT, "origin"),
+    148: _Xid("NVLink", _TELL_SUPPORT, "origin"),
+    149: _Xid("NVLink", _LINK_EVENT, "origin"),
+    150: _Xid("NVLink", _RESET, "origin"),
+    154: _Xid("recovery action", "Do what its line in the host's kernel log says.", "victim"),
+    155: _Xid("NVLink", _RESET, "origin"),
+    156: _Xid("resource retired", _RESET, "local"),
+    158: _Xid("fatal timeout", _RESET, "origin"),
+}
+_UNLISTED = _Xid("", "Look it up in NVIDIA's Xid catalogue, and read the host's kernel log.", "local")
+# The NVLink error that peers raise too. If only one GPU has it and nothing else is wrong, the fault is there.
+_NVLINK_VICTIM = 145
+
+
+def _roles(xids: Iterable[int]) -> set[str]:
+    return {_CATALOGUE.get(xid, _UNLISTED).role for xid in xids}
+
+
+def _named(xids: Iterable[int]) -> str:
+    return listed(f"{xid} ({_CATALOGUE[xid].subject})" if xid in _CATALOGUE else xid for xid in xids)
+
+
+def _advice(xids: tuple[int, ...]) -> str:
+    by_advice = grouped(xids, lambda xid: _CATALOGUE.get(xid, _UNLISTED).advice)
+    return " ".join(f"Xid {listed(alike)}: {advice}" for advice, alike in by_advice.items())
+
+
+def _origins(raised: Mapping[str, tuple[int, ...]], convicted: set[str], with_bad_links: set[str]) -> set[str]:
+    """The strongest evidence that any GPU has decides. An origin need not have raised an Xid itself."""
+    alone = {gpu for gpu, xids in raised.items() if _NVLINK_VICTIM in xids}
+    return (
+        convicted | {gpu for gpu, xids in raised.items() if "origin" in _roles(xids)}
+        or with_bad_links
+        or (alone if len(alone) == 1 else set())
+    )
+
+
+def xid_findings(
+    raised: Mapping[str, tuple[int, ...]], convicted: set[str], with_bad_links: set[str], sharing: set[str]
+) -> Iterator[Finding]:
+    """`raised` has each GPU's Xids. `sharing` are the GPUs whose bad links point to a switch or a cartridge."""
+    origins = _origins(raised, convicted, with_bad_links)
+    bystanders = dict.fromkeys(
+        gpu for gpu, xids in raised.items() if origins and gpu not in origins and _roles(xids) == {"victim"}
+    )
+
+    def ending(gpu: str) -> str:
+        if gpu in sharing:
+            return ", which fits the fault in a shared part"
+        if gpu in origins:
+            return ", as the origin of a fault"
+        return ". The fault may have begun elsewhere" if _roles(raised[gpu]) == {"victim"} else ""
+
+    reported = [gpu for gpu in raised if gpu not in bystanders]
+    for (xids, words), gpus in grouped(reported, lambda gpu: (raised[gpu], ending(gpu))).items():
+        yield finding("xid", f"{listed(gpus)} raised Xid {_named(xids)}{words}.", gpus, _advice(xids))
+    if bystanders:
+        named = listed(sorted({xid for gpu in bystanders for xid in raised[gpu]}))
+        message = f"{listed(bystanders)} raised Xid {named} as bystanders of a fault elsewhere."
+        yield finding("bystanders", message, bystanders)
