@@ -1,5 +1,7 @@
 """One cause is one problem: bad links are grouped by what they share, and their symptoms belong to them."""
 
+from pathlib import Path
+
 import pytest
 from msgspec.structs import replace
 
@@ -12,6 +14,7 @@ from mndiag.result.causes import hosts_to_drain, merge
 from mndiag.result.health import read_health
 from mndiag.result.judge import judge
 from mndiag.result.records import Culprit
+from mndiag.result.xids import xid_findings
 from mndiag_workloads.simulation.scenario import Fault, Scenario
 from tests.command import write_scenario
 
@@ -161,6 +164,17 @@ def test_failures_belong_to_a_shared_cause_only_if_most_of_its_gpus_fail():
     assert hosts_to_drain(causes(6, CARTRIDGE, failures[2])) == ("node03", "")
 
 
+def test_a_shared_cause_accounts_for_link_xids_but_not_for_memory_xids():
+    raised = {"node01/2": (149,), "node02/2": (149,), "node03/2": (48,), "node01/0": (145,)}
+    sharing = {"node01/2", "node02/2", "node03/2"}
+    findings = xid_findings(raised, set(), sharing, sharing)
+    assert [(each.code, each.where, "shared part" in each.message) for each in findings] == [
+        ("xid", ("node01/2", "node02/2"), True),
+        ("xid", ("node03/2",), False),
+        ("bystanders", ("node01/0",), False),
+    ]
+
+
 @pytest.fixture
 def wiring_file(tmp_path):
     (tmp_path / "wiring.toml").write_text(WIRING)
@@ -218,6 +232,12 @@ def test_a_bad_wiring_file_is_refused_with_its_cause(tmp_path, text, words):
     with pytest.raises(Refusal) as refusal:
         read_wiring(str(tmp_path / "wiring.toml"))
     assert (refusal.value.finding.code, words in str(refusal.value)) == ("bad-wiring", True)
+
+
+def test_the_manuals_wiring_file_loads(tmp_path):
+    page = (Path(__file__).parent.parent / "docs/causes.md").read_text()
+    (tmp_path / "wiring.toml").write_text(page.split("```toml")[1].split("```")[0])
+    assert [part.links for part in read_wiring(str(tmp_path / "wiring.toml")).switches] == [(0, 1), (2, 3)]
 
 
 def test_locations_are_written_as_the_places_of_findings():

@@ -65,6 +65,11 @@ def _roles(xids: Iterable[int]) -> set[str]:
     return {_CATALOGUE.get(xid, _UNLISTED).role for xid in xids}
 
 
+def _may_come_from_a_link(xid: int) -> bool:
+    entry = _CATALOGUE.get(xid, _UNLISTED)
+    return entry.role == "victim" or entry.subject == "NVLink"
+
+
 def _named(xids: Iterable[int]) -> str:
     return listed(f"{xid} ({_CATALOGUE[xid].subject})" if xid in _CATALOGUE else xid for xid in xids)
 
@@ -94,7 +99,7 @@ def xid_findings(
     )
 
     def ending(gpu: str) -> str:
-        if gpu in sharing:
+        if gpu in sharing and all(map(_may_come_from_a_link, raised[gpu])):
             return ", which fits the fault in a shared part"
         if gpu in origins:
             return ", as the origin of a fault"
