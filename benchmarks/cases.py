@@ -97,7 +97,7 @@ def blamed(culprits: list[dict[str, Any]]) -> dict[Blame, bool]:
 
     def blame(culprit: dict[str, Any]) -> Blame:
         if culprit["kind"] == "fabric":
-            return "fabric", (), culprit.get("pattern")
+            return "fabric", (), culprit["pattern"]
         return culprit["kind"], tuple(culprit["where"]), culprit["link"]
 
     return {blame(each): each["certain"] for each in culprits}
@@ -192,8 +192,8 @@ def is_decidable(case: Case) -> bool:
     # In a full matrix, one healthy host can vouch for its own GPUs. A sample has no copies inside a host.
     is_sample = case.mode == "default" and case.hosts > _MOST_HOSTS_IN_FULL
     enough_fast = case.hosts - len(cut_off | slowed) >= (2 if is_sample else 1)
-    # A failure that needs load looks like one more scattered error.
-    masked = {"scatter", "under_load"} <= kinds
+    # Scattered errors end a soak at once.
+    masked = "scatter" in kinds and not kinds.isdisjoint(("under_load", "sags"))
     return len(set(parts)) == len(parts) and not (hidden or masked) and case.hosts - len(cut_off) >= 2 and enough_fast
 
 

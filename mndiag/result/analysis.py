@@ -32,17 +32,12 @@ class Analysis:
         return Overloads(self.evidence)
 
     @cached_property
-    def _weighed(self) -> Weighed:
+    def weighed(self) -> Weighed:
         return against_background(self.evidence, explain_failures(self.evidence))
 
     @property
     def failures(self) -> list[Explanation]:
-        return self._weighed.explanations
-
-    @property
-    def leads(self) -> list[Explanation]:
-        """The explanations of failures that confirmations should follow."""
-        return self._weighed.leads
+        return self.weighed.explanations
 
     @cached_property
     def slowness(self) -> list[Explanation]:

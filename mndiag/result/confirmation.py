@@ -12,7 +12,7 @@ from mndiag.plan.recovery import out_of_reach
 from mndiag.request.names import host_of
 from mndiag.result.analysis import Analysis
 from mndiag.result.localise import FAILURES_TO_CONVICT_PAIR, PARTNERS_TO_CONVICT, PASSES_TO_CLEAR, Explanation, role
-from mndiag.result.remeasuring import Remeasuring
+from mndiag.result.remeasuring import Remeasuring, Suspicions
 from mndiag_workloads.testcases import BY_NAME
 
 _WAVES = 3
@@ -86,7 +86,7 @@ class _Inquiry:
             self._against(gpu, chosen, [(testcase, executes), (testcase, executes), (testcase, not executes)])
         )
         if doubt.kind == "pair" and gpu == doubt.where[0] and not doubt.intermittent:
-            wishes += [cell(doubt.copies[0])] * max(FAILURES_TO_CONVICT_PAIR - len(doubt.copies), 2)
+            wishes += [cell(doubt.copies[0])] * max(FAILURES_TO_CONVICT_PAIR - len(doubt.copies), 3)
         return wishes
 
     def wishes(self) -> dict[tuple[str, str], list[Wish]]:
@@ -105,17 +105,27 @@ class _Inquiry:
         return wanted
 
 
+def _next_wave(analysis: Analysis) -> tuple[Suspicions, list[Wish]]:
+    """The wishes for each suspicion, and plain repeats. Failures come first: speed needs partners that work."""
+    evidence, weighed = analysis.evidence, analysis.weighed
+    suspicions = _Inquiry(evidence, weighed.leads).wishes() if weighed.leads else {}
+    planned = set(map(cell, evidence.history.copies[len(evidence.history.planned) :]))
+    repeats = [cell(copy) for copy in weighed.repeats if cell(copy) not in planned]
+    if suspicions or repeats:
+        return suspicions, repeats
+    remeasuring = Remeasuring(analysis)
+    if suspicions := remeasuring.suspicions():
+        return suspicions, []
+    if repeats := remeasuring.cells():
+        return {}, repeats
+    pairs = [each for each in analysis.slowness if each.kind == "pair" and not each.certain]
+    return _Inquiry(evidence, weighed.leads + pairs).wishes() if pairs else {}, []
+
+
 def next_confirmations(analysis: Analysis) -> Planned | None:
-    """Failures are settled first, since speed is measured only with partners that work."""
-    evidence, remeasuring = analysis.evidence, Remeasuring(analysis)
-    suspicions = _Inquiry(evidence, analysis.leads).wishes() if analysis.leads else {}
-    suspicions = suspicions or remeasuring.suspicions()
-    wishes = [] if suspicions else remeasuring.cells()
-    if not (suspicions or wishes) and any(each.kind == "pair" and not each.certain for each in analysis.slowness):
-        pairs = [each for each in analysis.slowness if each.kind == "pair"]
-        suspicions = _Inquiry(evidence, analysis.failures + pairs).wishes()
-    wishes += [wish for each in suspicions.values() for wish in each]
-    numbered = enumerate(wishes, len(evidence.history.copies))
+    suspicions, repeats = _next_wave(analysis)
+    wishes = repeats + [wish for each in suspicions.values() for wish in each]
+    numbered = enumerate(wishes, len(analysis.history.copies))
     copies = tuple(BY_NAME[testcase].copy(number, executor, peer) for number, (testcase, executor, peer) in numbered)
     return Planned(copies, tuple(suspicions)) if copies else None
 

@@ -2,7 +2,7 @@
 
 from mndiag.inventory.grouping import grouped
 from mndiag.journal.evidence import Evidence, is_set_up
-from mndiag.journal.history import cell
+from mndiag.journal.history import cell, unordered
 from mndiag.request.names import host_of
 from mndiag.result.localise import PARTNERS_TO_CONVICT, Explanation, Symptom, find_parts, localise
 from mndiag.result.scatter import against_background
@@ -79,7 +79,10 @@ def explain_slowness(evidence: Evidence, speed: Speed, failures: list[Explanatio
     found = _slow_parts(evidence, speed, convicted)
     gpus = [gpu.id for gpu in evidence.history.inventory().active]
     out = convicted.union(speed.slow_gpus)
-    measured = [attempt.copy for attempt in speed.measurements if out.isdisjoint(attempt.copy.ends)]
+    # A pair that has failed is not measured again, so one slow reading of it means little.
+    failed = {unordered(attempt.copy) for attempt in evidence.failures()}
+    measured = [each.copy for each in speed.measurements if out.isdisjoint(each.copy.ends)]
+    measured = [copy for copy in measured if unordered(copy) not in failed]
     usual = [copy for copy in measured if not speed.is_outlier(copy)]
     measured_alone = {cell(attempt.copy) for attempt in speed.measurements if attempt.alone}
     for slow in localise("slowness", list(filter(speed.is_outlier, measured)), usual, gpus):
