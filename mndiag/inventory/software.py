@@ -1,5 +1,6 @@
 """Whether each host's driver, bindings and MPI can run the workloads."""
 
+import itertools
 from collections.abc import Iterator
 
 from msgspec.structs import replace
@@ -7,6 +8,7 @@ from msgspec.structs import replace
 from mndiag.findings import Finding, counted, quoted
 from mndiag.inventory.grouping import differing, per_host
 from mndiag.inventory.records import Inventory
+from mndiag.request.commands import stage_command
 from mndiag_workloads.host_report import Driver
 
 
@@ -53,6 +55,13 @@ def _unsuited(driver: Driver) -> str | None:
     )
 
 
+def _staging(inventory: Inventory) -> str:
+    """The command that stages the hosts of this run."""
+    request = inventory.request
+    ssh_config = dict(itertools.pairwise(request.reach_options)).get("--ssh-config")
+    return stage_command(inventory.active_hosts, request.users, ssh_config, request.via_slurm)
+
+
 def check_software(inventory: Inventory) -> Iterator[Finding]:
     reports, active = inventory.reports, inventory.active_hosts
     yield from per_host("probe-failed", reports, lambda host: reports[host].error)
@@ -81,7 +90,8 @@ def check_software(inventory: Inventory) -> Iterator[Finding]:
     )
     yield from per_host("mpi-unusable", active, lambda host: reports[host].mpi.error)
     with_mpi = [host for host in active if reports[host].mpi.error is None]
-    yield from differing("mpi-unusable", "Open MPI", with_mpi, lambda host: reports[host].mpi.version)
+    for found in differing("mpi-unusable", "Open MPI", with_mpi, lambda host: reports[host].mpi.version):
+        yield replace(found, remedy=f"Stage them together, so that all get the same one: {_staging(inventory)}")
     current = [host for host in active if not _too_old(reports[host].driver)]
     yield from differing("drivers-differ", "The driver", current, lambda host: reports[host].driver.version)
     masks = {host: mask for host in active if (mask := reports[host].cuda_mask) is not None}

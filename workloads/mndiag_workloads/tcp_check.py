@@ -63,7 +63,7 @@ async def _call(target: Target) -> bytes:
 async def _try(target: Target, limit_s: float) -> str | None:
     try:
         answer = await asyncio.wait_for(_call(target), limit_s)
-    except asyncio.TimeoutError:  # noqa: UP041 - not the built-in one before Python 3.11
+    except asyncio.TimeoutError:
         return f"no answer within {limit_s:g} s"
     except asyncio.IncompleteReadError:
         return "the connection was closed"

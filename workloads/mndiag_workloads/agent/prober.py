@@ -29,7 +29,7 @@ class Prober:
                 try:
                     self._writer.write(request)
                     return await asyncio.wait_for(self._reader.readuntil(), PROBE_LIMIT_S)
-                except asyncio.TimeoutError:  # noqa: UP041 - not the built-in one before Python 3.11
+                except asyncio.TimeoutError:
                     self._error = f"NVML or MPI did not answer within {PROBE_LIMIT_S} s"
                 except (asyncio.IncompleteReadError, ConnectionError):
                     self._error = "the probe died while reading NVML or MPI"
