@@ -1,6 +1,8 @@
 """A failure of MPI, the network or the set-up never blames a GPU. A GPU that alone refuses to open is to blame."""
 
 import math
+import os
+import signal
 
 import pytest
 from msgspec.structs import replace
@@ -14,7 +16,7 @@ from mndiag.result.moves import next_move
 from mndiag_workloads.host_report import Process
 from mndiag_workloads.messages import CRASH, HANG, Failure, Incident, Outcome
 from mndiag_workloads.simulation.scenario import Scenario
-from tests.command import pairs
+from tests.command import pairs, wait_for
 
 BAD = "node02/1"
 BROADCASTS = ("-p", "bandwidth.testcasePrefixes=multinode_device_to_device_broadcast;bandwidth.testSamples=1")
@@ -38,7 +40,9 @@ def play(strike, hosts=2, schedule="rounds", gpus_per_host=4):
 def refusing(error, *gpus):
     def strike(copies):
         ranks = {end for copy in copies for end in copy.ends}
-        failures = [Failure(gpu, "open", error, "cuDevicePrimaryCtxRetain") for gpu in gpus if gpu in ranks]
+        failures = [
+            Failure(gpu, "open", error, "cuDevicePrimaryCtxRetain", "UNKNOWN" in error) for gpu in gpus if gpu in ranks
+        ]
         return map(Incident, failures), [copy for copy in copies if set(gpus).isdisjoint(copy.ends)]
 
     return strike
@@ -49,7 +53,7 @@ def blamed(result):
 
 
 @pytest.mark.parametrize("schedule", ["rounds", "sequential", "isolated"])
-@pytest.mark.parametrize("error", ["DEVICE_UNAVAILABLE", "INVALID_DEVICE", "SYSTEM_NOT_READY"])
+@pytest.mark.parametrize("error", ["DEVICE_UNAVAILABLE", "INVALID_DEVICE", "SYSTEM_NOT_READY", "UNKNOWN"])
 @pytest.mark.parametrize("gpus", [[BAD], ["node01/0", BAD, "node02/2"]])
 def test_a_gpu_that_refuses_a_context_beside_working_siblings_is_the_culprit(gpus, error, schedule):
     result = judge(play(refusing(f"CUDA_ERROR_{error}", *gpus), schedule=schedule), None)
@@ -63,6 +67,7 @@ def test_a_gpu_that_refuses_a_context_beside_working_siblings_is_the_culprit(gpu
     [
         ("DEVICE_UNAVAILABLE", ["node02/0", BAD], 2),
         ("DEVICE_UNAVAILABLE", ["node02/0"], 1),
+        ("UNKNOWN", ["node02/0", BAD], 2),
         ("OUT_OF_MEMORY", [BAD], 2),
         ("NOT_PERMITTED", [BAD], 2),
     ],
@@ -137,3 +142,43 @@ def test_a_group_that_cannot_be_bound_points_to_the_fabric_manager(on_standins, 
     run = on_standins(*BROADCASTS, "--step-timeout", "1")
     assert (run.status, run.codes("error"), run.culprits(), run.failed_gpus()) == (194, ["multicast-failed"], [], [])
     assert "fabric manager or a switch" in run.finding("multicast-failed")["remedy"]
+
+
+@pytest.mark.exhaustive
+def test_a_host_that_cannot_bind_spoils_the_groups_of_healthy_gpus_without_blame(rig, tmp_path):
+    rig.configure({}, gpus=2)
+    rig.hosts[1].gpus.configure({"fail.cuMulticastBindMem": 801}, gpus=2)
+    run = rig.start(tmp_path, "--hostList", "node[01-03]", "-j", "-p", "bandwidth.bufferSize=1", *BROADCASTS).finish()
+    assert (run.status, run.culprits(), run.result["suspect_hosts"]) == (1, [("host", ["node02"], True)], "")
+    assert "intermittent" not in run.codes()
+
+
+@pytest.mark.exhaustive
+def test_a_rank_that_is_stopped_during_a_copy_blames_no_gpu(start, this_host):
+    this_host.configure({"sample_ms": 300}, gpus=2)
+    words = ("--hostList", "localhost", "--gpuPairs", "all", "--step-timeout", "2", "-j")
+    run = start(*words, environment=this_host.environment)
+    run.await_outcomes(1)
+    for _, pid in this_host.contexts():
+        os.kill(pid, signal.SIGSTOP)
+    assert (run.finish().status, run.codes("error"), run.culprits(), run.failed_gpus()) == (
+        1,
+        ["workload-failed"],
+        [],
+        [],
+    )
+    assert "was stopped" in run.finding("workload-failed")["message"]
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("keep_going", [False, True])
+def test_a_host_that_blocks_mpi_in_mid_run_is_named(rig, tmp_path, keep_going):
+    rig.configure({"sample_ms": 100}, gpus=1)
+    words = ["--hostList", "node[01-03]", "--gpuPairs", "all", "--step-timeout", "2", "-j"]
+    run = rig.start(tmp_path, *words, *(["--keep-going"] if keep_going else []))
+    wait_for(lambda: all(host.gpus.contexts() for host in rig.hosts), "the ranks")
+    rig.hosts[1].firewall("input", "reject with tcp reset")
+    os.kill(rig.hosts[1].gpus.contexts()[0][1], signal.SIGSTOP)
+    assert (run.finish().status, run.finding("network-blocked")["where"]) == (249, ["node02"])
+    assert (run.culprits(), run.failed_gpus(), run.result["status"]) == ([], [], "Error")
+    assert not keep_going or run.result["pairs"]["passed"] >= 1

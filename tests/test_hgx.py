@@ -120,3 +120,9 @@ def test_ssh_hosts_without_imex_on_the_cuda_back_end(rig, tmp_path, hosts, count
     run = rig.start(tmp_path, "--hostList", hosts, *HGX, *mode, "-p", "bandwidth.bufferSize=1").finish()
     assert (run.status, run.codes()) == (0, [])
     assert ([gpu["status"] for gpu in run.result["gpus"]], len(run.result["domains"])) == (["Pass"] * 2 * count, count)
+
+
+def test_one_gpu_under_two_host_names_is_refused():
+    scenario = Scenario(2, "2330", faults=(Fault("duplicate_uuid", ("node02/0",), "node01/0"),), nvlink="host")
+    inventory = survey(scenario, make_request(3, per_domain=True, skus=("2330",))).inventory()
+    assert [(each.code, each.where) for each in check_hall(inventory)] == [("duplicate-uuid", ("node01/0", "node02/0"))]

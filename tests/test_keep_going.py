@@ -204,7 +204,9 @@ def test_excluding_a_host_that_is_down(mndiag, tmp_path, words, status, errors):
     assert (run.status, run.codes("error")) == (status, errors)
 
 
-@pytest.mark.parametrize(("expected", "codes"), [(8, []), (12, []), (11, ["gpu-count"]), (16, ["gpu-count"])])
+@pytest.mark.parametrize(
+    ("expected", "codes"), [(8, ["gpu-count"]), (12, []), (11, ["gpu-count"]), (16, ["gpu-count"])]
+)
 def test_an_excluded_host_is_neither_miscounted_nor_missed_by_a_retest(expected, codes):
     request = make_request(3, exclude=("node03",), expect_gpus=expected, earlier_gpus=("node03/0",))
     assert [each.code for each in preflight(survey(Scenario(), request).inventory())] == codes

@@ -44,7 +44,7 @@ def _run(command: tuple[str, str], uuid: str, size_mib: int, log_dir: Path) -> R
 
 def _check(name: str, result: Result) -> Check:
     errors = [each for each in result.findings if each.severity == "error"]
-    if [each.code for each in errors] == ["mpi-unusable"]:
+    if [each.code for each in errors] == ["mpi-unusable"] and result.hosts[0].mpi_version is None:
         return Check(name, "Skip", f"{_NO_MPI}. {errors[0].message}")
     if result.exit_status != 0:
         detail = " ".join(each.message for each in errors[:3]).removesuffix(".") or f"the result is {result.status}"

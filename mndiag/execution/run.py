@@ -18,6 +18,7 @@ from mndiag.hosts.fleet import Fleet
 from mndiag.hosts.reach import Reach, start_agent
 from mndiag.inventory.preflight import preflight
 from mndiag.journal.entries import Planned, Surveyed
+from mndiag.journal.evidence import Evidence
 from mndiag.journal.folder import RunFolder
 from mndiag.journal.history import History
 from mndiag.plan.pairs import plan_copies, plan_size, reference_copies
@@ -152,13 +153,15 @@ class Run:
     def _check_network(self) -> None:
         """Prove that the hosts can connect to each other, and choose MPI's network."""
         bridge = self._bridge
-        while not bridge.halted and self._history.inventory().active_hosts:
-            hosts = self._history.inventory().active_hosts
+        while not bridge.halted and (hosts := self._hosts_at_work()):
             self._network = prove_connectivity(bridge, hosts, self._first_of(hosts), self._access.networks)
             if not self._losses.leave_out_after_network_check(self._network.findings):
                 for found in self._network.findings:
                     bridge.note(found)
                 return
+
+    def _hosts_at_work(self) -> list[str]:
+        return [host for host in self._history.inventory().active_hosts if host not in self._history.left_out]
 
     def _first_of(self, hosts: list[str]) -> str:
         """The host for mpirun: the chosen one, unless that is excluded or left out."""
@@ -208,6 +211,9 @@ class Run:
             site = Site(self._first_of(self._fleet.hosts), sockets, self._network.networks, self._network.mpi_settings)
             finished = Flight(bridge, move, site, self._progress).fly()
             self._losses.leave_out_after_launch(during_launch=len(history.launches) > earlier_launches)
+            if not (finished or bridge.halted or sockets) and Evidence(history).trouble(len(history.launches)):
+                # The network may have broken since it was proved. Without this, the next launch would only hang.
+                self._check_network()
             if not finished and bridge.halted:
                 return False
         return True

@@ -7,11 +7,11 @@ from msgspec.structs import replace
 
 from mndiag.findings import Finding, finding
 from mndiag.inventory.fabric import domain_of
-from mndiag.inventory.grouping import differing, grouped
+from mndiag.inventory.grouping import differing, grouped, ids
 from mndiag.inventory.preflight import check_selection, preflight
 from mndiag.inventory.records import Gpu, Inventory
 from mndiag.inventory.skus import HGX_SKUS
-from mndiag.request.names import fold, host_of
+from mndiag.request.names import fold, host_of, listed
 from mndiag.request.records import Request
 
 # What only matters among hosts that are to be tested together.
@@ -77,11 +77,20 @@ def _between_racks(inventory: Inventory, domains: dict[str, list[str]]) -> Itera
             yield from differing(code, what, values, values.get)
 
 
+def _shared_uuids(inventory: Inventory, domains: dict[str, list[str]]) -> Iterator[Finding]:
+    """One GPU that is in two domains. Each domain checks its own GPUs."""
+    domain_by_host = {host: name for name, hosts in domains.items() for host in hosts}
+    for uuid, gpus in grouped(inventory.active, lambda gpu: gpu.report.uuid).items():
+        if uuid is not None and len({domain_by_host.get(gpu.host) for gpu in gpus}) > 1:
+            yield finding("duplicate-uuid", f"{listed(ids(gpus))} have the same UUID, {uuid}.", ids(gpus))
+
+
 def check_hall(inventory: Inventory) -> Iterator[Finding]:
     """What belongs to no one domain."""
     yield from check_selection(inventory)
     domains = _domains(inventory)
     yield from _between_racks(inventory, domains)
+    yield from _shared_uuids(inventory, domains)
     placed = {host for hosts in domains.values() for host in hosts}
     if strays := [host for host in inventory.reports if host not in placed]:
         apart = Inventory(request_for(inventory, strays), inventory.as_probed)

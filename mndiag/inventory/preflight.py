@@ -98,12 +98,12 @@ def _unknown_names(inventory: Inventory, unseen: set[str]) -> Iterator[Finding]:
 
 
 def _count(inventory: Inventory) -> Iterator[Finding]:
-    """The expected count may leave an excluded host out, or count it like the fullest host."""
+    """The expected count is the whole rack's. An excluded host counts like the fullest host."""
     request = inventory.request
     found = sum(gpu.report.lost is None for gpu in inventory.gpus.values())
     uncounted = [host for host in request.excluded_hosts if host not in inventory.reports]
     assumed = len(uncounted) * max((len(report.driver.gpus) for report in inventory.reports.values()), default=0)
-    if request.expect_gpus not in (None, found, found + assumed):
+    if request.expect_gpus not in (None, found + assumed):
         stated = "the count expected" if request.policy else "--expect-gpus"
         beside = f", and {assumed} assumed on the excluded {fold(uncounted)}" if uncounted else ""
         message = f"{counted(found, 'working GPU')} found{beside}, but {stated} is {request.expect_gpus}."

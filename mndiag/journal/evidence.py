@@ -9,7 +9,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from mndiag.journal.history import History, LaunchHistory
-from mndiag_workloads.messages import CRASH, HANG, WAIVED, Failure, Incident
+from mndiag_workloads.messages import CRASH, HANG, STOPPED, WAIVED, Failure, Incident
 from mndiag_workloads.testcases import BY_NAME, Copy
 
 # Errors that speak of the host's software or configuration, not of its hardware.
@@ -83,6 +83,8 @@ class Evidence:
             return self.history.launches[number - 1].landed.trouble
         if failure.step == "queue":
             return f"the rank of {failure.gpu} hung while it queued work, before its GPU moved any data"
+        if failure.detail == STOPPED:
+            return f"the rank of {failure.gpu} was stopped by a signal or a debugger"
         verb = "died" if failure.error == CRASH else "hung"
         return f"the rank of {failure.gpu} {verb} outside any call to its GPU, most likely in MPI"
 
@@ -122,8 +124,9 @@ class Evidence:
                 doubtful = not (alone and first and not self._crashed.isdisjoint(copy.ends))
             else:
                 doubtful = failure.sticky and (bool(bystanders) or (not alone and len(struck) > 1))
-                # What befalls the source of a multicast may be any one receiver's doing.
-                shared = copy.engine == "multicast" and not alone and failure.gpu == copy.source
+                # Any one member can fail a multicast's source, or the set-up of its whole group.
+                of_group = failure.gpu == copy.source or failure.detail.startswith("cuMulticast")
+                shared = copy.engine == "multicast" and not alone and of_group
                 # And what fails in a soak may need the load.
                 shared |= BY_NAME[copy.testcase].shape == "soak" and not alone
                 doubtful |= shared and failure.error != WAIVED and not is_set_up(failure)
@@ -157,13 +160,18 @@ class Evidence:
         return [attempt for attempt in self.settled.values() if attempt.failure is None]
 
     def explained_launches(self, abandoned: Collection[str] = ()) -> set[int]:
-        """Those with a sticky error that came back, or whose GPU was given up. It may have struck others too."""
+        """Launches with an error that may have struck others too, and that came back or cost its GPU its place."""
+
+        def came_back(attempt: Attempt) -> bool:
+            settled = self.settled.get(attempt.copy.id)
+            return settled is not None and settled.failure is not None
+
         return {
             each.launch
             for each in self.attempts
             if each.failure
             and (
-                (each.failure.sticky and (settled := self.settled.get(each.copy.id)) and settled.failure)
+                ((each.failure.sticky or (each.doubtful and each.copy.engine == "multicast")) and came_back(each))
                 or (each.doubtful and any(gpu in abandoned for gpu in each.copy.ends))
             )
         }

@@ -8,7 +8,7 @@ from mndiag.journal.evidence import Evidence, ends_launch, is_set_up
 from mndiag.request.names import host_of, listed
 from mndiag.result.records import Culprit
 from mndiag_workloads.gpu.seam import NVRTC_TOO_NEW
-from mndiag_workloads.messages import CRASH, Failure
+from mndiag_workloads.messages import CRASH, HANG, Failure
 
 # A GPU that refuses a context with one of these has named a cause outside itself.
 _HOST_ERRORS = ("CUDA_ERROR_OUT_OF_MEMORY", "CUDA_ERROR_NOT_PERMITTED", "CUDA_ERROR_OPERATING_SYSTEM")
@@ -26,8 +26,11 @@ def _has_working_sibling(evidence: Evidence, gpu: str) -> bool:
     """Whether another GPU of its host has passed a transfer, or at least opened in the same launch."""
     history = evidence.history
     working = {end for attempt in evidence.passes() for end in attempt.copy.ends}
+    # Only the isolated schedule leaves planned copies out of the first launch.
+    launched = [history.copies[number] for each in history.launches if each.landed.started for number in each.alone]
     if history.request.schedule != "isolated" and history.launches[0].landed.started:
-        working |= {end for copy in history.planned for end in copy.ends if end not in evidence.mishaps}
+        launched += history.planned
+    working |= {end for copy in launched for end in copy.ends if end not in evidence.mishaps}
     return any(host_of(each) == host_of(gpu) for each in working - {gpu})
 
 
@@ -43,15 +46,21 @@ def _refuses_context(evidence: Evidence, gpu: str) -> bool:
     return not (later and later.report.processes) and _has_working_sibling(evidence, gpu)
 
 
+def _is_of_the_host(evidence: Evidence, failure: Failure) -> bool:
+    """Whether a failure outside any copy is set-up. So is one that names no cause, if no GPU of the host opens."""
+    is_vague = failure.step == "open" and failure.error in (HANG, "CUDA_ERROR_UNKNOWN")
+    return is_set_up(failure) or (is_vague and not _has_working_sibling(evidence, failure.gpu))
+
+
 def _set_up(evidence: Evidence, abandoned: dict[str, str]) -> Iterator[Finding]:
-    failures = [each.failure for each in evidence.failures() if each.failure]
+    failures = [each.failure for each in evidence.failures() if each.failure and is_set_up(each.failure)]
     failures += [
         mishaps[-1]
         for gpu, mishaps in evidence.mishaps.items()
-        if gpu in abandoned and not _refuses_context(evidence, gpu)
+        if gpu in abandoned and _is_of_the_host(evidence, mishaps[-1]) and not _refuses_context(evidence, gpu)
     ]
     by_cause: dict[tuple[str, str, str], dict[str, None]] = {}
-    for failure in filter(is_set_up, failures):
+    for failure in failures:
         by_cause.setdefault((failure.error, failure.step, failure.detail), {})[failure.gpu] = None
     for (error, step, detail), gpus in by_cause.items():
         message = f"{listed(gpus)}: {error} at {step} ({detail})."
@@ -66,7 +75,10 @@ def _set_up(evidence: Evidence, abandoned: dict[str, str]) -> Iterator[Finding]:
 
 def _launches(evidence: Evidence) -> Iterator[Finding]:
     history = evidence.history
-    if any(each.code == "launch-failed" for each in history.findings):
+    # These say why MPI failed, and already keep the run from passing.
+    if any(
+        each.code in ("launch-failed", "network-blocked") for each in (*history.findings, *history.left_out_findings)
+    ):
         return
     for number, launch in enumerate(history.launches, 1):
         breakdown = evidence.breakdowns.get(number)
@@ -93,9 +105,11 @@ def _loose_ends(evidence: Evidence, abandoned: dict[str, str]) -> Iterator[Findi
             stray.append(failure)
     for gpu, mishaps in evidence.mishaps.items():
         if gpu not in abandoned:
-            stray += [each for each in mishaps if not is_set_up(each)]
-            for failure in filter(is_set_up, mishaps):
-                yield finding("launch-retried", f"A rank could not start: {failure}.", [gpu])
+            for failure in mishaps:
+                if _is_of_the_host(evidence, failure):
+                    yield finding("launch-retried", f"A rank could not start: {failure}.", [gpu])
+                else:
+                    stray.append(failure)
     if struck:
         gpus = dict.fromkeys(failure.gpu for failure in struck)
         yield finding("bystanders", f"Struck by another's fault, and not held to blame: {listed(gpus)}.", gpus)
@@ -131,7 +145,7 @@ def unusable_gpus(evidence: Evidence, abandoned: dict[str, str]) -> Iterator[Cul
                 "If it fails again, replace it."
             )
             yield Culprit("gpu", (gpu,), True, finding("gpu-unusable", message, [gpu], remedy))
-        elif gpu in evidence.stuck_gpus or (mishaps and not is_set_up(mishaps[-1])):
+        elif gpu in evidence.stuck_gpus or (mishaps and not _is_of_the_host(evidence, mishaps[-1])):
             # A rank can hang or die through another GPU of its host, or through no GPU at all.
             repeats = len(mishaps) > 1 and not any(map(ends_launch, mishaps))
             certain = repeats and _has_working_sibling(evidence, gpu)

@@ -124,7 +124,7 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
   ENTER(NEEDS_INIT);
   REQUIRE(is_device(device), CUDA_ERROR_INVALID_DEVICE);
   REQUIRE(!live[CONTEXTS] || primary.device == device, CUDA_ERROR_NOT_SUPPORTED);
-  CUresult planted = NUMBER(0, "gpu.%d.context_error", visible[device]);
+  CUresult planted = NUMBER(NUMBER(0, "context_error"), "gpu.%d.context_error", visible[device]);
   if (planted) return planted;
   primary.device = device;
   live[CONTEXTS]++;

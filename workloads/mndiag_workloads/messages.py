@@ -24,6 +24,8 @@ Handles = Literal["fabric", "fd"]
 MISMATCH = "DATA_MISMATCH"
 HANG = "HANG"
 CRASH = "CRASH"
+# The detail of a hang whose rank was not running at all.
+STOPPED = "its rank was stopped"
 # No fault: the hardware lacks what the testcase needs.
 WAIVED = "WAIVED"
 

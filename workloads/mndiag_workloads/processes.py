@@ -23,6 +23,14 @@ def describe(pid: int) -> Process:
         return Process(pid)
 
 
+def is_stopped(pid: int) -> bool:
+    """Whether a signal or a debugger holds the process."""
+    try:
+        return psutil.Process(pid).status() in (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
+    except psutil.Error:
+        return False
+
+
 def _descendants() -> list[psutil.Process]:
     try:
         os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)

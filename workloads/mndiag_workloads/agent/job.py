@@ -17,6 +17,7 @@ from mndiag_workloads import activity
 from mndiag_workloads.messages import (
     CRASH,
     HANG,
+    STOPPED,
     Assignment,
     Exited,
     Failure,
@@ -27,6 +28,7 @@ from mndiag_workloads.messages import (
     Pulse,
     RankReport,
 )
+from mndiag_workloads.processes import is_stopped
 from mndiag_workloads.wire import Message
 
 _MOST_OUTPUT_BYTES = 4 << 20
@@ -86,7 +88,9 @@ class Job:
         if rank.pulse is not None and not self.ending:
             step, copy = rank.pulse.step, rank.pulse.copy
             doing = activity.read(str(self._folder), rank.number)
-            if doing == activity.AWAY and step != "open":
+            if error == HANG and is_stopped(rank.pid):
+                step, copy, detail = "mpi", None, STOPPED
+            elif doing == activity.AWAY and step != "open":
                 step, copy = "mpi", None
             elif doing == activity.QUEUEING and error == HANG:
                 step, copy = "queue", None
