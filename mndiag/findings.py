@@ -195,7 +195,7 @@ KINDS = {
     "memory-errors": _warning("Reset the GPU to remap its rows; if errors return, replace it."),
     "throttled": _warning("Check the tray's cooling and power."),
     "xid": _warning("Look the number up in NVIDIA's Xid catalogue, and read the host's kernel log."),
-    "symbol-errors": _note("Healthy links collect these. Nothing to do."),
+    "symbol-errors": _note(),
     "bystanders": _note(),
     "waived": _note(),
     "same-gpu": _note(),

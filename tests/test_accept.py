@@ -22,6 +22,7 @@ GPU, HOST = {"at": "node02/1"}, {"at": "node02"}
 FAULTS = {
     "dead_gpu": (GPU, "bad-gpu"),
     "flaky": (GPU | {"probability": 0.5}, "transfer-failed"),
+    "scatter": ({"probability": 0.1}, "intermittent"),
     "bad_pair": (GPU | {"peer": "node01/0"}, "bad-pair"),
     "under_load": (GPU, "under-load"),
     **dict.fromkeys(("corrupt", "hang", "crash"), (GPU, "bad-gpu")),

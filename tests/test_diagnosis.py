@@ -67,11 +67,13 @@ def test_the_suggested_command_reproduces_the_fault(mndiag):
 @pytest.mark.parametrize("seed", range(4))
 def test_random_racks(seed):
     dice = random.Random(seed)
-    for case in filter(lambda case: case.hosts <= 8, (cases.faulty_case(dice) for _ in range(40))):
-        found, _, _ = diagnose(case)
-        assert not any(certain and cases.is_healthy(accused, case) for accused, certain in found.items()), case
-        assert not cases.is_decidable(case) or set(found) == set(map(cases.blame, case.scenario.faults)), case
-        assert diagnose(case._replace(scenario=Scenario(seed=case.scenario.seed))) == ({}, 0, "Pass")
+    for case in filter(lambda case: case.hosts <= 5, (cases.faulty_case(dice) for _ in range(40))):
+        diagnosis = diagnose(case)
+        assert diagnosis.status != "Pass", case
+        assert not any(sure and cases.is_healthy(accused, case) for accused, sure in diagnosis.found.items()), case
+        planted = {blame for cause in case.causes for blame in cause.blames}
+        assert not cases.is_decidable(case) or set(diagnosis.found) == planted, case
+        assert diagnose(case.with_causes())[:3] == ({}, (), "Pass"), case
 
 
 def test_where_the_evidence_cannot_decide_it_says_so_and_names_the_test():

@@ -170,7 +170,7 @@ def plots_of(soak: SoakResult, blamed: Sequence[str], began_s: dict[int, float])
         ("Power, W", "power_w", max),
         ("SM clock, MHz", "sm_mhz", min),
         ("Link recoveries and effective errors, so far", "link_errors", max),
-        ("Corrected link errors, so far", "corrected_errors", max),
+        ("Other link errors, so far", "corrected_errors", max),
     )
     for title, field, worst in gauges:
         plots[title] = canvas.plot(title, {gpu.id: getattr(gpu, field) for gpu in soak.gpus}, worst)

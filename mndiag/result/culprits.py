@@ -84,6 +84,16 @@ def _particulars(found: Explanation, evidence: Evidence, speed: Speed) -> str:
     return words
 
 
+def _slower_percent(found: Explanation, speed: Speed) -> float | None:
+    """How far its typical cell is under the healthy rate, or under a limit that is higher."""
+    if found.symptom != "slowness":
+        return None
+    ratios = (
+        speed.best[cell(copy)] / max(speed.healthy_gb_per_s(copy), speed.limit(copy).gb_per_s) for copy in found.copies
+    )
+    return round(100 * (1 - statistics.median_high(ratios)), 1)
+
+
 def describe(found: Explanation, evidence: Evidence, speed: Speed) -> Culprit:
     side = _side(found, evidence, speed)
     often = " now and then" if found.intermittent else ""
@@ -103,7 +113,9 @@ def describe(found: Explanation, evidence: Evidence, speed: Speed) -> Culprit:
         said = finding("intermittent", message, found.where)
     else:
         said = finding(_CODES[found.kind], message, found.where, " ".join(remedies))
-    return Culprit(found.kind, found.where, found.certain, said, side=side)
+    return Culprit(
+        found.kind, found.where, found.certain, said, side=side, slower_percent=_slower_percent(found, speed)
+    )
 
 
 def lost_gpus(findings: Iterable[Finding]) -> list[Culprit]:

@@ -1,5 +1,7 @@
 """Sorting a run's bad copies by symptom, so that several faults at once are told apart."""
 
+import statistics
+
 from mndiag.inventory.grouping import grouped
 from mndiag.journal.evidence import Evidence, is_set_up
 from mndiag.journal.history import cell, unordered
@@ -52,6 +54,13 @@ def is_confirmed(standings: list[Standing], speed: Speed) -> bool:
     return any(each.alone >= READINGS_ALONE and each.partners >= needed for each in standings)
 
 
+def _far_slower_than_siblings(gpus: list[str], speed: Speed) -> list[str]:
+    """Of a slow host's GPUs, those that have a fault of their own on top."""
+    worst = {gpu: max(speed.slow_gpus[gpu], key=lambda each: each.deficit - 4 * each.error) for gpu in gpus}
+    usual = statistics.median_low(each.deficit for each in worst.values())
+    return [gpu for gpu, each in worst.items() if each.deficit - usual > speed.margin + 6 * each.error]
+
+
 def _slow_parts(evidence: Evidence, speed: Speed, convicted: set[str]) -> list[Explanation]:
     """The slow GPUs, with the cells that they slowed. A host whose GPUs are all slow is one part."""
     copies: dict[str, list[Copy]] = {gpu: [] for gpu in speed.slow_gpus if gpu not in convicted}
@@ -64,10 +73,12 @@ def _slow_parts(evidence: Evidence, speed: Speed, convicted: set[str]) -> list[E
     for host, active in grouped((gpu.id for gpu in evidence.history.inventory().active), host_of).items():
         slow, working = [gpu for gpu in active if copies.get(gpu)], set(active) - convicted
         if len(slow) == len(working) > 1:
-            own = tuple(dict.fromkeys(copy for gpu in slow for copy in copies[gpu]))
-            found.append(Explanation("slowness", "host", (host,), all(map(certain.get, slow)), own))
-        else:
-            found += (Explanation("slowness", "gpu", (gpu,), certain[gpu], tuple(copies[gpu])) for gpu in slow)
+            apart = _far_slower_than_siblings(slow, speed)
+            alike = [gpu for gpu in slow if gpu not in apart]
+            own = tuple(dict.fromkeys(copy for gpu in alike for copy in copies[gpu]))
+            found.append(Explanation("slowness", "host", (host,), all(map(certain.get, alike)), own))
+            slow = apart
+        found += (Explanation("slowness", "gpu", (gpu,), certain[gpu], tuple(copies[gpu])) for gpu in slow)
     return found
 
 

@@ -74,7 +74,8 @@ class SoakReading:
                 if not slow or len(windows) < needed:
                     continue
                 rate = statistics.median(series[at] for at in windows)
-                doubt = _ERRORS_TO_SAG * rates.noise / math.sqrt(len(windows))
+                # The healthy rate is a best stretch, which noise lifts too.
+                doubt = rates.noise * (1 + _ERRORS_TO_SAG / math.sqrt(len(windows)))
                 if rate < floor or math.log(rates.healthy_gb_per_s / rate) > doubt:
                     from_the_start = windows[0] == min(series)
                     partners = {each for at in windows for each in self._log.paces[testcase][gpu][at].partners}
@@ -82,14 +83,16 @@ class SoakReading:
                     witnesses = {each for each in partners if _kept_pace(rates, each, during, least, rate)}
                     yield _Sag(gpu, testcase, windows, rate, partners, witnesses, from_the_start)
 
+    def _windows_of(self, gpu: str) -> int:
+        return sum(len(rates.series.get(gpu, ())) for rates in self._rates.values())
+
     def _lasting_sags(self) -> dict[str, list[_Sag]]:
         """By GPU. A few slow windows in a row can be chance."""
         by_gpu = grouped((sag for testcase in self.healthy for sag in self._sags(testcase)), lambda sag: sag.gpu)
         return {
             gpu: sags
             for gpu, sags in by_gpu.items()
-            if sum(len(sag.windows) for sag in sags)
-            >= min(_WINDOWS_IN_ALL, sum(len(rates.series.get(gpu, ())) for rates in self._rates.values()) // 2)
+            if sum(len(sag.windows) for sag in sags) >= min(_WINDOWS_IN_ALL, self._windows_of(gpu) // 2)
         }
 
     def _culprit(self, kind: Kind, sags: list[_Sag], where: tuple[str, ...], certain: bool, subject: str) -> Culprit:
@@ -105,8 +108,9 @@ class SoakReading:
         fails = self._request.max_deviation_percent or any(
             sag.gb_per_s < self._floor_gb_per_s(sag.testcase) for sag in sags
         )
+        slower_percent = round(100 * (1 - first.gb_per_s / max(healthy, floor)), 1)
         said = finding("sag", message, where, severity="error" if fails else "warning")
-        return Culprit(kind, where, certain, said, began_s=began_s)
+        return Culprit(kind, where, certain, said, began_s=began_s, slower_percent=slower_percent)
 
     def culprits(self, known_slow: Collection[str] = ()) -> Iterator[Culprit]:
         """`known_slow` are the GPUs that were slow before the soak too, and are reported for that."""
@@ -116,7 +120,13 @@ class SoakReading:
         # A sag is held against its GPU only if the GPU met two partners that kept their own pace.
         own = {gpu: [sag for sag in sags if sag.witnesses] for gpu, sags in by_gpu.items()}
         witnesses = {gpu: set().union(*(sag.witnesses for sag in sags)) for gpu, sags in own.items()}
-        named = {gpu for gpu in by_gpu if len(witnesses[gpu].difference(known_slow)) >= 2}.union(known_slow)
+        named = set(known_slow)
+        # The longest sags come first, since a GPU is also slow in each step that it shares with a slow one.
+        for gpu in sorted(by_gpu, key=lambda gpu: -sum(len(sag.windows) for sag in own[gpu])):
+            unexplained = sum(self._unexplained_windows(sag, named) for sag in own[gpu])
+            enough = min(_WINDOWS_IN_ALL, self._windows_of(gpu) // 4)
+            if len(witnesses[gpu].difference(known_slow)) >= 2 and unexplained >= enough:
+                named.add(gpu)
         needed = max(min(PARTNERS_TO_CONVICT, len(self._log.copies) - len(named)), 2)
         for host, soaked in grouped(sorted(self._log.copies), host_of).items():
             gpus = [gpu for gpu in soaked if gpu in named and gpu not in known_slow]
@@ -126,17 +136,21 @@ class SoakReading:
                 yield self._culprit("host", sags, (host,), all(certain.values()), f"All GPUs of {host}")
             else:
                 yield from (self._culprit("gpu", own[gpu], (gpu,), certain[gpu], gpu) for gpu in gpus)
-        rest = [sag for gpu in sorted(by_gpu.keys() - named) for sag in by_gpu[gpu] if self._is_unexplained(sag, named)]
+        rest = [
+            sag
+            for gpu in sorted(by_gpu.keys() - named)
+            for sag in by_gpu[gpu]
+            if 2 * self._unexplained_windows(sag, named) > len(sag.windows)
+        ]
         if rest:
             slowed = {sag.gpu for sag in rest}
             hosts = tuple(sorted(set(map(host_of, slowed))))
             yield self._culprit("fabric", rest, hosts, False, f"{counted(len(slowed), 'GPU')} of {fold(hosts)}")
 
-    def _is_unexplained(self, sag: _Sag, slow_gpus: set[str]) -> bool:
-        """Whether the GPU was slow mostly with partners that are not known to be slow."""
+    def _unexplained_windows(self, sag: _Sag, slow_gpus: set[str]) -> int:
+        """In how many of its windows the GPU had a partner that is not known to be slow."""
         paces = self._log.paces[sag.testcase][sag.gpu]
-        unexplained = sum(not slow_gpus.issuperset(paces[at].partners) for at in sag.windows)
-        return 2 * unexplained > len(sag.windows)
+        return sum(not slow_gpus.issuperset(paces[at].partners) for at in sag.windows)
 
     def shortfall(self, others: list[Finding]) -> Iterator[Finding]:
         """A soak that was cut short, or left a GPU out, is never a pass. `others` may say why already."""

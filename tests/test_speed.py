@@ -1,0 +1,133 @@
+"""Judging speed and scattered errors on untidy racks."""
+
+import random
+
+import pytest
+
+from benchmarks.tabletop import make_acceptance_request, make_request, make_soak_request, play
+from mndiag.findings import Refusal
+from mndiag.inventory.skus import SKUS
+from mndiag.request.policy import Policy
+from mndiag.request.scenario import MOST_FAULTS, load_scenario
+from mndiag.result.judge import judge
+from mndiag_workloads.messages import Outcome
+from mndiag_workloads.simulation.scenario import Fault, Scenario
+from tests.command import write_scenario
+from tests.test_diagnosis import culprits, scripted
+
+BAD = "node02/1"
+
+
+def gpus_of(*hosts):
+    return tuple(f"node{host:02}/{index}" for host in hosts for index in range(4))
+
+
+def judged(request, *faults, **settings):
+    return judge(play(Scenario(faults=faults, **settings), request), None)
+
+
+def codes(result):
+    return [each.code for each in result.findings if each.severity != "note"]
+
+
+@pytest.mark.parametrize("hosts", [2, 18])
+@pytest.mark.parametrize("seed", range(3))
+def test_noise_outliers_and_faster_copies_inside_hosts_convict_nobody(hosts, seed):
+    request = make_request(hosts, seed=seed, strict=True)
+    result = judged(request, seed=seed, noise=0.01, outliers=0.01, same_host_factor=1.05)
+    assert (result.status, codes(result)) == ("Pass", [])
+
+
+@pytest.mark.parametrize("side", [None, "sending", "receiving"])
+def test_one_links_worth_of_speed_is_found_in_2_percent_noise(side):
+    result = judged(make_request(18), Fault("slow_gpu", (BAD,), factor=17 / 18, side=side), noise=0.02)
+    assert (culprits(result), result.culprits[0].side) == ([("gpu", (BAD,), True)], side)
+
+
+def test_a_gpu_that_is_slow_in_one_testcase_only():
+    dice = random.Random(1)
+
+    def outcome(copy, _):
+        is_slow = BAD in copy.ends and copy.executor == copy.source
+        return Outcome(copy.id, (720 if is_slow else 775) * dice.gauss(1, 0.005))
+
+    assert culprits(scripted(outcome)) == [("gpu", (BAD,), True)]
+
+
+@pytest.mark.parametrize(("hosts", "slow"), [(5, range(2, 6)), (18, range(1, 15))])
+def test_a_fast_minority_shows_that_the_majority_is_slow(hosts, slow):
+    request = make_acceptance_request(hosts, Policy(min_gb_per_s=100)) if hosts == 5 else make_request(18, strict=True)
+    result = judged(request, Fault("slow_gpu", gpus_of(*slow), factor=0.85), noise=0.005)
+    assert (result.status, culprits(result)) == ("Fail", [("host", (f"node{host:02}",), True) for host in slow])
+
+
+def test_a_soak_alone_finds_a_slow_majority():
+    result = judged(make_soak_request(5, 20, 1, strict=True), Fault("slow_gpu", gpus_of(2, 3, 4, 5), factor=0.85))
+    assert (result.status, result.drain) == ("Fail", "node[02-05]")
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_soak_is_not_misled_by_faster_steps_inside_hosts(seed):
+    result = judged(make_soak_request(3, 10, seed, strict=True), seed=seed, noise=0.01, same_host_factor=1.05)
+    assert (result.status, codes(result)) == ("Pass", [])
+
+
+def test_a_gpu_that_is_far_slower_than_its_slow_host_is_named_too():
+    faults = Fault("slow_gpu", (BAD,), factor=0.5), Fault("slow_gpu", gpus_of(2), factor=0.9)
+    assert sorted(culprits(judged(make_request(3), *faults))) == [("gpu", (BAD,), True), ("host", ("node02",), True)]
+
+
+def test_groups_that_are_slow_only_across_convict_no_gpu():
+    def outcome(copy, _):
+        return Outcome(copy.id, 775 if copy.source[:6] == copy.destination[:6] else 500)
+
+    assert culprits(scripted(outcome)) == [("host", ("node01", "node02"), False)]
+
+
+@pytest.mark.parametrize(("strict", "status"), [(False, "Pass"), (True, "Fail")])
+def test_a_run_that_is_too_noisy_says_so_and_blames_nobody(strict, status):
+    result = judged(make_request(2, strict=strict, min_gb_per_s=100), noise=0.08)
+    assert (result.status, codes(result), result.culprits) == (status, ["too-noisy"], ())
+
+
+def test_a_stated_deviation_replaces_the_default_also_when_it_is_looser():
+    slow = Fault("slow_gpu", (BAD,), factor=0.96)
+    loose = judged(make_acceptance_request(2, Policy(max_deviation_percent=8), max_deviation_percent=8), slow)
+    assert (loose.status, codes(loose)) == ("Pass", [])
+    assert judged(make_acceptance_request(2, Policy()), slow).status == "Fail"
+
+
+def test_the_floor_is_90_percent_of_the_published_rate_for_large_engine_copies_only():
+    floors = [SKUS["2941"].floor_for(*each) for each in (("ce", 512), ("ce", 256), ("sm", 512))]
+    assert floors == pytest.approx([691.2, 600, 600])
+    result = judged(make_acceptance_request(2, Policy()), Fault("slow_fabric", factor=0.87))
+    assert {each.testcase[-2:] for each in result.transfers if each.status == "Fail"} == {"ce"}
+
+
+def test_noise_alone_does_not_take_a_rack_under_its_floor():
+    result = judged(make_request(4, min_gb_per_s=760), noise=0.01)
+    assert (result.status, codes(result)) == ("Pass", [])
+    assert judged(make_request(4, min_gb_per_s=780), noise=0.01).status == "Fail"
+
+
+@pytest.mark.parametrize("schedule", ["rounds", "sequential"])
+def test_scattered_errors_are_one_culprit_and_a_dead_gpu_still_stands_out(schedule):
+    request, scatter = make_request(4, "gpuPairs=all", schedule=schedule), Fault("scatter", probability=0.08)
+    result = judged(request, scatter)
+    assert (result.status, [each.kind for each in result.culprits], result.drain) == ("Fail", ["fabric"], "")
+    assert codes(result).count("intermittent") == 1
+    both = judged(request, scatter, Fault("dead_gpu", (BAD,)))
+    assert ([each.kind for each in both.culprits], both.drain) == (["gpu", "fabric"], "node02")
+
+
+def test_a_scenario_with_too_many_faults_is_refused(tmp_path):
+    faults = [{"kind": "slow_gpu", "at": "node[01-02]/0", "factor": 0.9}] * (MOST_FAULTS + 1)
+    with pytest.raises(Refusal, match="the limit is 500"):
+        load_scenario(str(write_scenario(tmp_path, *faults)), None)
+
+
+@pytest.mark.exhaustive
+def test_a_noisy_rack_through_the_command(mndiag, tmp_path):
+    fault = {"kind": "slow_gpu", "at": BAD, "factor": 0.944, "side": "receiving"}
+    run = mndiag("--simulate", write_scenario(tmp_path, fault, noise=0.01, same_host_factor=1.05), "--strict", "-j")
+    assert (run.status, run.culprits(), run.result["culprits"][0]["side"]) == (1, [("gpu", [BAD], True)], "receiving")
