@@ -2,6 +2,7 @@
 
 import shlex
 from pathlib import Path
+from unittest import mock
 
 from benchmarks.tabletop import play
 from mndiag.cli import arguments
@@ -42,7 +43,9 @@ class Desk:
         return self.run("--retest", result.run_dir, *words)
 
     def _play(self, words):
-        valid = validate(arguments.parse(words))
+        # Where a command has no --seed, its random one must not make a test flaky.
+        with mock.patch("secrets.randbits", return_value=self._runs):
+            valid = validate(arguments.parse(words))
         self._entries.clear()
         history = play(valid.rehearsal.scenario, valid.request)
         for note in valid.notes:

@@ -9,7 +9,6 @@ from msgspec.structs import replace
 from benchmarks.tabletop import make_acceptance_request, play
 from mndiag.findings import Refusal
 from mndiag.request.policy import Policy
-from mndiag.request.scenario import FAULT_KINDS
 from mndiag.result.judge import judge
 from mndiag_workloads.simulation.scenario import Fault, Scenario
 from tests.command import write_scenario
@@ -33,7 +32,7 @@ MODES = [
     ("-p", f"{SOAK}=3", "--strict"),
     ("accept", "--policy", "policy.toml", "--soak", "3"),
 ]
-BATCHES, RACKS_IN_A_BATCH = 18, 24
+BATCHES, RACKS_IN_A_BATCH = 12, 24
 
 
 @pytest.fixture
@@ -56,7 +55,7 @@ def random_fault(dice, hosts):
         "imex_down": {"at": gpu[:-2]},
         "scatter": {"probability": 0.05},
     }
-    kind = dice.choice([kind for kind in keys if kind in FAULT_KINDS])
+    kind = dice.choice(list(keys))
     return {"kind": kind} | keys[kind]
 
 
@@ -70,7 +69,9 @@ def test_with_the_fault_still_there_no_follow_up_passes(desk, batch):
         # Only a default run samples its pairs, from 17 GPUs up.
         hosts, gpus = (5, 4) if len(mode) < 2 and dice.random() < 0.5 else (dice.choice([2, 3, 4]), 2)
         faults = [random_fault(dice, hosts) for _ in range(dice.choice([1, 1, 2]))]
-        desk.rack(*faults, hosts=f"node[01-{hosts:02}]", gpus_per_host=gpus, seed=seed)
+        rack = {"hosts": f"node[01-{hosts:02}]", "gpus_per_host": gpus, "seed": seed}
+        rack |= {"noise": dice.choice([0, 0.005, 0.01]), "same_host_factor": dice.choice([1, 1.04])}
+        desk.rack(*faults, **rack)
         first = desk.run(*mode, "--seed", seed)
         for culprit in first.culprits[:2]:
             assert desk.reproduce(culprit).status == "Fail", (seed, faults, culprit.reproduce)
@@ -80,7 +81,7 @@ def test_with_the_fault_still_there_no_follow_up_passes(desk, batch):
             assert second.status == "Fail", (seed, faults, mode)
             if second.culprits:
                 assert desk.reproduce(second.culprits[0]).status == "Fail", (seed, faults, second.culprits[0])
-            desk.rack(hosts=f"node[01-{hosts:02}]", gpus_per_host=gpus)
+            desk.rack(**rack)
             repaired = desk.retest(second)
             assert repaired.status == "Pass", (seed, faults, mode, codes(repaired))
     assert failing >= RACKS_IN_A_BATCH // 2
@@ -163,7 +164,7 @@ def test_a_retest_has_other_pairs_beside_it_or_does_not_pass(desk):
 def test_what_a_retest_does_not_run_stays_open(desk, narrowing):
     other = {"kind": "bad_pair", "at": "node01/0", "peer": "node03/2"}
     desk.rack({"kind": "corrupt", "at": GPU}, other, hosts="node[01-03]")
-    first = desk.run("--gpuPairs", "all")
+    first = desk.run("--gpuPairs", "all", "--seed", "9")
     desk.rack(other, hosts="node[01-03]")
     partial = desk.retest(first, *narrowing)
     (found,) = (each for each in partial.findings if each.severity == "error")

@@ -20,7 +20,6 @@ def result_of(*faults, items=(), hosts=3, **options):
     [
         ({}, "Pass", 0),
         ({"max_deviation_percent": 4}, "Fail", 22),
-        ({"max_deviation_percent": 8}, "Pass", 0),
         ({"min_gb_per_s": 750}, "Fail", 22),
         ({"min_gb_per_s": 700}, "Pass", 0),
     ],
@@ -34,14 +33,24 @@ def test_slowness_is_a_warning_until_a_limit_is_crossed(options, status, failed)
     )
 
 
+def test_a_looser_deviation_replaces_the_default():
+    result = result_of(SLOW, max_deviation_percent=8)
+    assert (result.status, result.findings) == ("Pass", ())
+
+
 def test_small_copies_are_not_judged():
     assert result_of(Fault("slow_gpu", ("node02/1",), factor=0.3), items=["gpuPairs=all"]).findings == ()
 
 
-@pytest.mark.parametrize("options", [{"min_gb_per_s": 772}, {"max_deviation_percent": 0.2}])
-def test_a_limit_inside_the_noise_convicts_no_gpu(options):
-    result = result_of(**options)
+def test_a_floor_inside_the_noise_convicts_no_gpu():
+    result = result_of(min_gb_per_s=772)
     assert (result.status, result.drain) == ("Fail", "")
+
+
+def test_a_deviation_inside_the_noise_convicts_no_gpu():
+    assert result_of(max_deviation_percent=0.2).findings == ()
+    result = result_of(max_deviation_percent=0.02, strict=True)
+    assert (result.status, result.culprits, [each.code for each in result.findings]) == ("Fail", (), ["too-noisy"])
 
 
 def test_a_rack_that_is_slow_all_over_is_not_all_measured_again():

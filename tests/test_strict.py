@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from benchmarks.tabletop import make_request
 from mndiag.findings import KINDS, Refusal, finding
-from mndiag.reports import junit
+from mndiag.reports import html, junit
 from mndiag.reports.text import render_text
 from mndiag.request.policy import Policy
 from mndiag.result.acceptance import HARDWARE_WARNINGS, held_to
@@ -161,3 +161,12 @@ def test_the_example_prolog_fails_for_bad_hardware_and_not_for_another_job(tmp_p
     script = Path(__file__).parent.parent / "examples/prolog.sh"
     ended = subprocess.run([script, "--simulate", rack], env=slurm | {"PATH": os.path.dirname(sys.executable)})
     assert ended.returncode == status, (tmp_path / "logs/prolog.txt").read_text()
+
+
+def test_the_reports_name_a_pattern_or_the_part_that_the_wiring_gives(desk):
+    desk.rack({"kind": "link_down", "at": "node[01-04]/2", "link": 4}, hosts="node[01-04]")
+    (desk.folder / "wiring.toml").write_text('[[cartridge]]\nname = "cartridge C"\ngpus = [2]\n')
+    for words, title in (((), "a cartridge pattern"), (("--wiring", "wiring.toml"), "cartridge C")):
+        result = desk.run(*words)
+        for report in (render_text(result), html.render(result).decode()):
+            assert f"{title} in the fabric of node[01-04] (certain)" in report

@@ -5,6 +5,7 @@ import random
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 
+from mndiag.inventory.grouping import grouped
 from mndiag.inventory.records import Inventory
 from mndiag.journal.history import Cell, Pair
 from mndiag.plan.companions import companion_cells
@@ -144,9 +145,14 @@ def _reference_cells(inventory: Inventory, planned: tuple[Copy, ...], companions
         return
     uses = Counter(gpu for copy in planned for gpu in copy.ends)
     taken = {copy.ends for copy in planned} | {(executor, peer) for _, executor, peer in companions}
+    # A pair that failed earlier is no standard, even if --focus has left it for later.
+    taken.update(pair for first, second in request.retest or () for pair in ((first, second), (second, first)))
     ring = _ring([gpu.id for gpu in inventory.active], random.Random(request.seed))
-    least_used = sorted(ring, key=lambda gpu: (gpu in request.needs.convicted, uses[gpu]))[:_REFERENCE_GPUS]
-    for pair in itertools.pairwise(least_used):
+    by_use = sorted(ring, key=lambda gpu: (gpu in request.needs.convicted, uses[gpu]))
+    # Copies inside a host are judged apart from those between hosts, so they need references of their own.
+    siblings = (pair for gpus in grouped(by_use, host_of).values() for pair in itertools.pairwise(gpus))
+    inside = sorted((pair for pair in siblings if pair not in taken), key=lambda pair: max(map(by_use.index, pair)))
+    for pair in dict.fromkeys((*itertools.pairwise(by_use[:_REFERENCE_GPUS]), *inside[:_REFERENCE_GPUS])):
         if pair not in taken:
             yield from ((name, *pair) for name in request.parameters.testcases if BY_NAME[name].is_judged)
 

@@ -53,8 +53,11 @@ def culprit_title(culprit: Culprit) -> str:
         "link": f"link {'' if culprit.link is None else f'{culprit.link} '}of",
         "fabric": "the fabric of",
     }
+    subject = f"{kind.get(culprit.kind, culprit.kind)} {where}"
+    if culprit.pattern:
+        subject = f"{culprit.shared_part or f'a {culprit.pattern} pattern'} in {subject}"
     side = f", {culprit.side}" if culprit.side else ""
-    return f"{kind.get(culprit.kind, culprit.kind)} {where}{side} ({'certain' if culprit.certain else 'not certain'})"
+    return f"{subject}{side} ({'certain' if culprit.certain else 'not certain'})"
 
 
 def _place(part: Part) -> str:

@@ -59,7 +59,7 @@ def conditions_left_out(request: Request) -> Iterator[str]:
 def still_open_findings(inventory: Inventory) -> Iterator[Finding]:
     request, work = inventory.request, open_work(inventory)
     left = list(work.gpus)
-    if others := [pair for pair in work.pairs if set(pair).isdisjoint(work.gpus)]:
+    if others := sorted({tuple(sorted(pair)) for pair in work.pairs if set(pair).isdisjoint(work.gpus)}):
         left.append(f"{counted(len(others), 'pair')} ({listed(map(' and '.join, others), 3)})")
     if left:
         message = f"The earlier run left work that this retest did not run: {listed(left)}."
