@@ -105,7 +105,7 @@ class Flight:
         rack_folder = str(PurePath(sockets[self._site.first_host]).parent) if sockets else None
         remaining_s = bridge.deadline_at - time.monotonic()
         # The selftest judges no speed, and may share its GPU with a display.
-        watch = request.same_gpu is None and (not request.parameters.all_pairs or request.policy is not None)
+        watch = request.same_gpu is None and (not request.parameters.all_pairs or request.is_strict)
         for host, assignments in self._by_host.items():
             settings = self._site.mpi_settings.get(host, {})
             bridge.fleet.send(host, m.Prepare(work, tuple(assignments), remaining_s, watch, rack_folder, settings))

@@ -114,7 +114,13 @@ def describe(found: Explanation, evidence: Evidence, speed: Speed) -> Culprit:
     else:
         said = finding(_CODES[found.kind], message, found.where, " ".join(remedies))
     return Culprit(
-        found.kind, found.where, found.certain, said, side=side, slower_percent=_slower_percent(found, speed)
+        found.kind,
+        found.where,
+        found.certain,
+        said,
+        side=side,
+        slower_percent=_slower_percent(found, speed),
+        intermittent=found.intermittent,
     )
 
 

@@ -103,6 +103,8 @@ class Culprit(Shown, frozen=True):
     bad_links: tuple[BadLink, ...] = ()
     # For slowness: how far the rate is below the healthy rate, or below the floor if that is higher.
     slower_percent: float | None = None
+    # Some of the same transfers passed.
+    intermittent: bool = False
 
 
 class GpuSeries(Shown, frozen=True):

@@ -15,8 +15,6 @@ from mndiag.result.records import Culprit, Part
 from mndiag_workloads.testcases import MIB, SUITES
 
 _FAILED_TRANSFERS = ("bad-gpu", "bad-host", "bad-pair")
-# How a culprit's evidence says that some of its transfers passed.
-_NOW_AND_THEN = "now and then"
 # Older journals hold a policy's figures but not its path. The command is refused until the user fills this in.
 _UNKNOWN_POLICY_FILE = "POLICY_FILE"
 
@@ -129,7 +127,7 @@ def _request_to_repeat(culprit: Culprit, inventory: Inventory) -> Request:
         request = replace(request, strict=True)
     if request.is_acceptance or request.inventory_only:
         return request
-    is_steady = culprit.certain and _NOW_AND_THEN not in culprit.finding.message
+    is_steady = culprit.certain and not culprit.intermittent
     is_local = culprit.kind in ("gpu", "pair", "host")
     # With other pairs running at once, the fault may need that load. Speed is judged against other pairs too.
     ran_alone = request.schedule != "rounds" and not parameters.soak_s

@@ -101,7 +101,8 @@ def _explanation(part: _Part, own: list[Attempt], certain: bool) -> Explanation:
     copies = tuple(dict.fromkeys(each.copy for each in failures))
     if len(part) > 1:
         return Explanation(symptom, "pair", part, certain, copies)
-    return Explanation(symptom, "gpu" if "/" in part[0] else "host", part, certain, copies)
+    has_passed = symptom == "error" and len(failures) < len(own)
+    return Explanation(symptom, "gpu" if "/" in part[0] else "host", part, certain, copies, intermittent=has_passed)
 
 
 class _Background:
