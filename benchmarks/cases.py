@@ -181,7 +181,7 @@ def faulty_case(dice: random.Random) -> Case:
 
 
 def is_decidable(case: Case) -> bool:
-    """No two causes share a part, none hides another, and two healthy hosts are left as witnesses."""
+    """No two causes share a part, none hides another, two hosts can share memory, and one of them is fast."""
     parts = [part for cause in case.causes for part in cause.parts]
     kinds = {cause.kind for cause in case.causes}
     cut_off = {part for part in parts if "/" not in part}
@@ -189,9 +189,7 @@ def is_decidable(case: Case) -> bool:
     slowed = {
         host_of(part) for each in case.causes if each.kind in ("slow_host", "slow_majority") for part in each.parts
     }
-    # In a full matrix, one healthy host can vouch for its own GPUs. A sample has no copies inside a host.
-    is_sample = case.mode == "default" and case.hosts > _MOST_HOSTS_IN_FULL
-    enough_fast = case.hosts - len(cut_off | slowed) >= (2 if is_sample else 1)
+    enough_fast = case.hosts > len(cut_off | slowed)
     # Scattered errors end a soak at once.
     masked = "scatter" in kinds and not kinds.isdisjoint(("under_load", "sags"))
     return len(set(parts)) == len(parts) and not (hidden or masked) and case.hosts - len(cut_off) >= 2 and enough_fast

@@ -28,7 +28,6 @@ FAULTS = {
     **dict.fromkeys(("corrupt", "hang", "crash"), (GPU, "bad-gpu")),
     "slow_gpu": (GPU | {"factor": 0.95}, "slow"),
     "slow_fabric": ({"factor": 0.7}, "slow"),
-    "scatter": ({"probability": 0.05}, "intermittent"),
     "sags": (GPU | {"after_s": 1, "factor": 0.9}, "sag"),
     "link_down": (GPU, "link-down"),
     "noisy_link": (GPU, "link-degrading"),

@@ -100,7 +100,8 @@ def notes_on_rules(request: Request) -> Iterator[Finding]:
         yield finding("count-unstated", message)
     if request.inventory_only or request.reason_to_skip:
         return
+    floors_the_soak = request.parameters.soak_s and not isinstance(policy.min_gb_per_s, dict)
     if request.is_strict and not request.measures_speed:
         yield finding("ignored", f"Speed is not judged, because the buffers are under {SMALLEST_JUDGED_MIB} MiB.")
-    elif policy.min_gb_per_s and not _has_one_way_copies(request):
+    elif policy.min_gb_per_s and not (_has_one_way_copies(request) or floors_the_soak):
         yield finding("ignored", "The policy's floors apply to one-way copies between two GPUs. This run has none.")

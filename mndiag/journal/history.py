@@ -175,9 +175,9 @@ class History:
         return copy.id < len(self.planned)
 
     def is_companion(self, copy: Copy) -> bool:
-        """Whether a retest runs the copy beside its planned ones, as load or as a repeat."""
+        """Whether the copy runs beside the planned ones: as a retest's load or repeat, or to fill out a sample."""
         is_retest = self.request.retest is not None or bool(self.request.needs.repeats)
-        return is_retest and len(self.planned) <= copy.id < self._opening_copies
+        return (is_retest or not self.request.is_narrowed) and len(self.planned) <= copy.id < self._opening_copies
 
     def pair_of(self, copy: Copy) -> Pair:
         """Unordered in all-pairs mode; executor and peer in normal mode."""

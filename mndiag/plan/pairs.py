@@ -157,10 +157,26 @@ def _reference_cells(inventory: Inventory, planned: tuple[Copy, ...], companions
             yield from ((name, *pair) for name in request.parameters.testcases if BY_NAME[name].is_judged)
 
 
+def _cells_inside_hosts(inventory: Inventory, planned: tuple[Copy, ...]) -> Iterator[Cell]:
+    """A sample may hold no pair of healthy GPUs when most hosts are slow. Pairs inside each host show that."""
+    request = inventory.request
+    is_binding = request.is_strict or request.max_deviation_percent is not None
+    if request.is_narrowed or not (
+        is_binding and request.measures_speed and is_sampled(request, len(inventory.active))
+    ):
+        return
+    taken = {copy.ends for copy in planned}
+    for gpus in grouped((gpu.id for gpu in inventory.active), host_of).values():
+        for pair in zip(gpus[::2], gpus[1::2], strict=False):
+            if pair not in taken:
+                yield from ((name, *pair) for name in request.parameters.testcases if BY_NAME[name].is_judged)
+
+
 def reference_copies(inventory: Inventory, planned: tuple[Copy, ...]) -> tuple[Copy, ...]:
     """The copies that run besides the planned ones: a retest's load and repeats, and pairs to compare speed with."""
     cells = companion_cells(inventory, planned)
     cells += list(_reference_cells(inventory, planned, cells))
+    cells += _cells_inside_hosts(inventory, planned)
     return tuple(
         BY_NAME[name].copy(number, one, other) for number, (name, one, other) in enumerate(cells, len(planned))
     )

@@ -99,6 +99,8 @@ def explain_slowness(evidence: Evidence, speed: Speed, failures: list[Explanatio
     for slow in localise("slowness", list(filter(speed.is_outlier, measured)), usual, gpus):
         # A GPU is convicted of slowness only by all of its readings, above.
         certain = slow.certain and slow.kind != "gpu" and measured_alone.issuperset(map(cell, slow.copies))
+        if slow.kind == "pair":
+            certain = certain and any(map(speed.is_surely_slow, slow.copies))
         found.append(slow._replace(certain=certain))
     if short := list(filter(speed.falls_short, usual)):
         found.append(_shortfall(speed, short))

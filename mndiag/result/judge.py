@@ -196,6 +196,7 @@ def judge(history: History, run_dir: str | None) -> Result:
             if not (each.code == "intermittent" and analysis.is_scattered)
         ),
         *_speed_findings(analysis),
+        *soak.noise_findings(),
         # A host that was lost could not be read again, and that needs no second report.
         *(each for each in health if not (each.code == "unknown" and history.left_out.issuperset(each.where))),
         *_baseline_findings(inventory),

@@ -4,6 +4,7 @@ They are narrowed by trials: short soaks of ever smaller groups, each with half 
 fresh partners. The culprit is what all the failures have in common.
 """
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -19,6 +20,7 @@ from mndiag.result.records import Culprit
 _SMALLEST_GROUP = 4
 _FAILURES_TO_CONVICT = 4
 _MOST_DOUBTS_TO_NAME = 2
+_MOST_CHANCE = 1e-3
 
 
 @dataclass
@@ -97,6 +99,17 @@ class Overloads:
                     return group, launches[latest - 1].soaked_s
         return None
 
+    def _stands_out(self, found: Overload) -> bool:
+        """Whether errors that strike any GPU of a soak alike would hardly have struck this suspect so often."""
+        soaks = [(each.soak.gpus, each.soaked_s) for each in self._history.launches if each.soak]
+        own_s = sum(seconds for gpus, seconds in soaks if found.suspects[0] in gpus)
+        all_s = sum(len(gpus) * seconds for gpus, seconds in soaks)
+        # A transfer has two ends.
+        share = min(2 * own_s / all_s, 1) if all_s else 0.0
+        failures = sum(len(each.launches) for each in self._all if each is found or not self._is_isolated(each))
+        chance: float = math.comb(failures, len(found.launches)) * share ** len(found.launches)
+        return chance < _MOST_CHANCE
+
     def _culprit(self, kind: Kind, where: list[str], subject: str, found: list[Overload]) -> Culprit:
         attempts = [attempt for each in found for attempt in each.own]
         sizes = {number: size for each in found for number, size in each.launches.items()}
@@ -108,7 +121,7 @@ class Overloads:
             f"in {counted(len(sizes), 'launch')} of as few as {min(sizes.values())} GPUs"
             f"{f', first {began_s:g} s into the soak' if began_s else ''}."
         )
-        certain = kind == "gpu" and self.is_certain(found[0])
+        certain = kind == "gpu" and self.is_certain(found[0]) and self._stands_out(found[0])
         remedy = (
             None if certain else "It could not be pinned on one part. Soak for longer, and read the switches' logs."
         )

@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from mndiag.inventory.grouping import grouped
+from mndiag.request.names import host_of
 from mndiag.result.estimates import Reading, estimate
 
 # A GPU, and whether it sends (True) or receives.
@@ -18,7 +19,7 @@ Path = tuple[str, bool]
 # A group sets a path's healthy rate only with this many readings.
 READINGS_TO_REPRODUCE = 6
 # The fastest group is picked from many, so its lead must be this many standard errors.
-_LEAD_ERRORS = 6
+LEAD_ERRORS = 6
 # Copies inside a host may be this much faster or slower than copies between hosts. More is a fault.
 _MOST_BETWEEN_PATHS = math.log(1.10)
 _PASSES = 3
@@ -56,7 +57,7 @@ def _fastest_group(readings: Sequence[Reading], ranks: dict[str, int], noise: fl
         rates = [rate for place, rate in placed if place < size]
         if len(rates) >= min(READINGS_TO_REPRODUCE, len(readings)):
             rate = statistics.median_high(rates) if size == len(ranks) else statistics.median_low(rates)
-            options.append((rate - _LEAD_ERRORS * noise / math.sqrt(len(rates)), size, rate))
+            options.append((rate - LEAD_ERRORS * noise / math.sqrt(len(rates)), size, rate))
     _, size, rate = max(options)
     return rate, size
 
@@ -169,6 +170,19 @@ class Reference:
                 self.evidence[side] += own
             if inside:
                 slow_inside = self._surely_slow(self._by_side(readings, None)) - witnesses
+        self._add_slow_hosts(slow_inside)
+
+    def _add_slow_hosts(self, slow_inside: set[Side]) -> None:
+        """A host that is slow inside has no fast partner for its GPUs. Its copies inside are the evidence.
+
+        That does not hold if copies between hosts can tell its slow GPUs from the others.
+        """
+        vouched = {host_of(gpu) for gpu, _ in self.witnesses[True]}
+        vouched |= {host_of(gpu) for gpu, _ in self._surely_slow(self.evidence)}
+        inside = [each for path, readings in self._by_path.items() if path[1] for each in readings]
+        for side, own in self._by_side(inside, None).items() if slow_inside else ():
+            if side in slow_inside and host_of(side[0]) not in vouched:
+                self.evidence[side] += own
 
     def _surely_slow(self, by_side: dict[Side, list[Reading]]) -> set[Side]:
         estimates = {

@@ -1,6 +1,7 @@
 """Which copies to measure again, until the evidence decides who is slow."""
 
 import itertools
+import math
 import random
 import statistics
 from collections import Counter
@@ -10,7 +11,8 @@ from mndiag.journal.history import Cell, cell, unordered
 from mndiag.request.names import host_of
 from mndiag.result.analysis import Analysis
 from mndiag.result.diagnosis import is_confirmed
-from mndiag.result.reference import READINGS_TO_REPRODUCE
+from mndiag.result.estimates import Reading
+from mndiag.result.reference import LEAD_ERRORS, READINGS_TO_REPRODUCE
 from mndiag.result.slow_parts import READINGS_ALONE, Standing, readings_to_clear
 from mndiag_workloads.testcases import BY_NAME
 
@@ -19,7 +21,8 @@ _SPEED, _FAST = "speed", "fast"
 _MOST_WAVES = 6
 # A scope is measured at most this often. A run that would need more is too noisy.
 _MOST_READINGS = 64
-_MOST_FAST_PAIRS = 8
+_MOST_FAST_GROUPS = 8
+_MOST_PAIR_REPEATS = 6
 # When a limit is missed all over, this many cells measured alone speak for the rest.
 _ENOUGH_REPEATS = 32
 
@@ -48,20 +51,35 @@ class Remeasuring:
     def _has_waves(self, kind: str, gpu: str) -> bool:
         return self._history.suspicions[kind, gpu] < _MOST_WAVES
 
-    def _fast_pairs(self) -> Suspicions:
-        """Pairs that beat the healthy rate. If they do it again, they are the healthy ones and the rest are slow."""
+    def _groups(self) -> list[dict[str, list[Reading]]]:
+        """The readings of each pair, and those inside each host, by a name for the journal."""
+        readings = self._speed.readings
+        pairs = grouped(readings, lambda each: " ".join(unordered(each.copy)))
+        return [pairs, grouped((each for each in readings if each.inside), lambda each: host_of(each.copy.source))]
+
+    def _fast_groups(self) -> Suspicions:
+        """Pairs and hosts that may beat the healthy rate. If they go on doing so, the rest are slow."""
         speed, leads = self._speed, []
-        for pair, readings in grouped(speed.readings, lambda each: unordered(each.copy)).items():
-            lead = -statistics.median_high(map(speed.reference.deficit, readings))
-            if lead > max(speed.margin * 0.7, 3 * speed.noise / len(readings) ** 0.5):
-                leads.append((lead, pair, Counter(cell(each.copy) for each in readings)))
+        # Enough for a lead of one margin to count.
+        enough = min(
+            max(math.ceil((LEAD_ERRORS * speed.noise / speed.margin) ** 2), READINGS_TO_REPRODUCE), _MOST_READINGS
+        )
+        for groups in self._groups():
+            # About the lead that the luckiest of so many groups has by chance.
+            by_luck = math.sqrt(2 * math.log(max(len(groups), 2)))
+            for name, readings in groups.items():
+                deficits = list(map(speed.reference.deficit, readings))
+                lead = -statistics.median_high(deficits)
+                if lead > max(speed.margin / 2, by_luck * speed.noise / math.sqrt(len(deficits))):
+                    leads.append((lead, name, readings))
         wanted: Suspicions = {}
-        for _, pair, counts in sorted(leads, key=lambda each: -each[0])[:_MOST_FAST_PAIRS]:
-            if self._has_waves(_FAST, pair[0]) and self._can_run(*pair):
-                for key, count in counts.items():
-                    more = min(READINGS_TO_REPRODUCE - count, READINGS_ALONE)
-                    wanted.setdefault((_FAST, pair[0]), []).extend([key] * more)
-        return {suspicion: cells for suspicion, cells in wanted.items() if cells}
+        for _, name, readings in sorted(leads, key=lambda each: -each[0])[:_MOST_FAST_GROUPS]:
+            for alike in grouped(readings, lambda each: each.path).values():
+                cells = [key for key in dict.fromkeys(cell(each.copy) for each in alike) if self._can_run(*key[1:])]
+                if cells and len(alike) < enough and self._has_waves(_FAST, name):
+                    more = min(enough - len(alike), max(len(alike), READINGS_ALONE))
+                    wanted.setdefault((_FAST, name), []).extend(itertools.islice(itertools.cycle(cells), more))
+        return wanted
 
     def _partners(self, gpu: str, sends: bool, inside: bool | None) -> list[str]:
         """GPUs that are fast in the other direction. Those on other hosts are preferred."""
@@ -116,18 +134,32 @@ class Remeasuring:
         """The next wave of measurements about GPUs. The healthy rate is settled first."""
         if self._speed.reference.is_flat:
             return {}
-        return self._fast_pairs() or self._doubtful_scopes()
+        return self._fast_groups() or self._doubtful_scopes()
+
+    def _is_in_doubt(self, key: Cell, repeats: int) -> bool:
+        speed, pair = self._speed, (min(key[1:]), max(key[1:]))
+        if key in speed.outliers and repeats < READINGS_ALONE:
+            return True
+        return pair in speed.suspect_pairs and not speed.is_slow_pair(pair) and repeats < _MOST_PAIR_REPEATS
+
+    def _cells_inside(self, host: str) -> list[Cell]:
+        gpus = [gpu.id for gpu in self._history.inventory().active if gpu.host == host]
+        pairs = [pair for pair in itertools.permutations(gpus, 2) if self._can_run(*pair)]
+        return [(testcase, *pair) for testcase in self._speed.healthy for pair in pairs]
 
     def cells(self) -> list[Cell]:
         """Slow cells that no slow GPU accounts for, to be measured alone."""
         speed, history = self._speed, self._history
-        if not (speed.outliers or speed.too_slow):
+        if speed.reference.is_flat and not speed.too_slow:
             return []
         repeats = Counter(map(cell, history.copies[len(history.planned) :]))
         unexplained = [
             key for key in speed.best if speed.slow_gpus.keys().isdisjoint(key[1:]) and self._can_run(*key[1:])
         ]
-        wishes = [key for key in unexplained if key in speed.outliers and repeats[key] < READINGS_ALONE]
+        wishes = [key for key in unexplained if self._is_in_doubt(key, repeats[key])]
+        # One slow cell inside a host may stand for the whole host.
+        for host in sorted({host_of(key[1]) for key in wishes if repeats[key] and host_of(key[1]) == host_of(key[2])}):
+            wishes += (key for key in self._cells_inside(host) if key not in speed.best)
         for testcase, cells in grouped(unexplained, lambda key: key[0]).items():
             short = [key for key in cells if key in speed.too_slow and key not in speed.outliers and not repeats[key]]
             tried = [key for key in cells if repeats[key]]

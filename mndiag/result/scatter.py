@@ -22,6 +22,9 @@ _CHANCE_TO_BLAME, _CHANCE_TO_FOLLOW = 1e-6, 0.05
 # To be certain of a GPU that fails now and then, where the other failures are too few to be called scattered.
 _CHANCE_WITHOUT_SCATTER = 1e-5
 
+# The background is taken to have this many errors more than were seen, since a short run can miss them.
+_UNSEEN_ERRORS = 2
+
 # A GPU, a host, or a pair of GPUs.
 _Part = tuple[str, ...]
 
@@ -89,7 +92,7 @@ def _chances(parts: dict[_Part, list[Attempt]], background: list[Attempt]) -> di
         shared = Counter(_error(each) for each in own if id(each) in among)
         others = len(background) - shared.total()
         chances[part] = min(
-            _chance(count, len(own), (errors[error] - shared[error] + 0.5) / (others + 1))
+            _chance(count, len(own), min((errors[error] - shared[error] + _UNSEEN_ERRORS) / (others + 1), 0.99))
             for error, count in Counter(filter(None, map(_error, own))).items()
         )
     return chances
@@ -162,8 +165,8 @@ def against_background(evidence: Evidence, explanations: list[Explanation]) -> W
     """Weigh the explanations of failures against the rack's other failures."""
     errors = [each for each in explanations if each.symptom != "import"]
     is_local = all(each.kind not in ("fabric", "partition") for each in errors)
-    several_flaky = len(errors) > 1 and any(each.intermittent and each.certain for each in errors)
-    if is_local and (several_flaky or _are_scattered(filter(_error, evidence.attempts))):
+    has_flaky = any(each.intermittent and each.certain for each in errors)
+    if is_local and (has_flaky or _are_scattered(filter(_error, evidence.attempts))):
         background = _Background(evidence, errors)
         if weighed := _as_scatter(evidence, explanations, background):
             return weighed

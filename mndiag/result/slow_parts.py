@@ -13,7 +13,7 @@ from mndiag.result.estimates import Reading, estimate
 from mndiag.result.reference import Reference
 
 # A slow GPU is this many standard errors under the healthy rate. A rack has thousands of scopes.
-_ERRORS_TO_CONVICT = 5.5
+ERRORS_TO_CONVICT = 5.5
 _ERRORS_TO_SUSPECT = 3
 # A GPU is cleared when it cannot be this many margins slow. At 3%, that is less than one link of 18.
 _MARGINS_RULED_OUT, _ERRORS_TO_RULE_OUT = 1.6, 3.5
@@ -53,7 +53,7 @@ class Standing(NamedTuple):
 
     @property
     def is_slow(self) -> bool:
-        return self.partners > 1 and self.deficit > max(self.margin, _ERRORS_TO_CONVICT * self.error)
+        return self.partners > 1 and self.deficit > max(self.margin, ERRORS_TO_CONVICT * self.error)
 
     @property
     def is_suspect(self) -> bool:
@@ -93,7 +93,7 @@ class GpuSpeed:
         self.deficits = {
             (each.scope.sends, each.scope.inside, each.scope.testcase): each.deficit
             for each in narrow
-            if each.partners > 1 and abs(each.deficit) > _ERRORS_TO_CONVICT * each.error
+            if each.partners > 1 and abs(each.deficit) > ERRORS_TO_CONVICT * each.error
         }
 
     def _narrow_standings(self, gpu: str) -> Iterator[Standing]:

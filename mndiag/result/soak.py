@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from mndiag.findings import Finding, counted, finding, halts, statuses
 from mndiag.inventory.grouping import grouped
+from mndiag.inventory.skus import SKUS
 from mndiag.journal.history import History
 from mndiag.request.names import fold, host_of, listed
 from mndiag.result.localise import PARTNERS_TO_CONVICT, Kind
@@ -21,6 +22,8 @@ _WINDOWS_TO_SAG, _WINDOWS_AT_THE_END = 4, 2
 # Over all testcases. And each sag must be this many standard errors deep.
 _WINDOWS_IN_ALL = 6
 _ERRORS_TO_SAG = 5
+# A soak is too noisy if it could miss a sag of this many margins.
+_MARGINS_TO_SEE = 1.4
 # Wider than the matrix's margin, since single steps are judged, and still less than one link of 18.
 _SAG_PERCENT = 4.0
 # Published rates for both ways at once are up to 14% under those for one way.
@@ -36,6 +39,11 @@ class _Sag(NamedTuple):
     # The partners that kept their own pace meanwhile, and so cannot be the cause.
     witnesses: set[str]
     from_the_start: bool
+
+
+def _doubt(rates: SoakRates, windows: int) -> float:
+    """How deep a sag of that many windows noise can make. The healthy rate is a best stretch, which noise lifts too."""
+    return rates.noise * (1 + _ERRORS_TO_SAG / math.sqrt(windows))
 
 
 def _kept_pace(rates: SoakRates, gpu: str, windows: range, least_gb_per_s: float, sag_gb_per_s: float) -> bool:
@@ -60,8 +68,17 @@ class SoakReading:
     def _floor_gb_per_s(self, testcase: str) -> float:
         """A user's floor is meant for one-way copies, where the run has any. They then set the soak's."""
         if not self._one_way:
-            return self._request.min_gb_per_s or 0.0
+            return self._request.min_gb_per_s or _LEAST_OF_ONE_WAY * self._strict_floor_gb_per_s(testcase)
         return _LEAST_OF_ONE_WAY * self._one_way.get((BY_NAME[testcase].direction, BY_NAME[testcase].engine), 0.0)
+
+    def _strict_floor_gb_per_s(self, testcase: str) -> float:
+        """The floor that a strict run would hold one-way copies of this kind to."""
+        request = self._request
+        if request.policy is not None and (stated := request.policy.floor_for(testcase)):
+            return stated
+        skus = {gpu.report.sku for gpu in self._history.inventory().active if request.is_strict}
+        engine, size_mib = BY_NAME[testcase].engine, request.parameters.size_mib
+        return min((SKUS[sku].floor_for(engine, size_mib) for sku in skus if sku in SKUS), default=0.0)
 
     def _sags(self, testcase: str) -> Iterator[_Sag]:
         percent, rates = self._request.max_deviation_percent or _SAG_PERCENT, self._rates[testcase]
@@ -74,8 +91,7 @@ class SoakReading:
                 if not slow or len(windows) < needed:
                     continue
                 rate = statistics.median(series[at] for at in windows)
-                # The healthy rate is a best stretch, which noise lifts too.
-                doubt = rates.noise * (1 + _ERRORS_TO_SAG / math.sqrt(len(windows)))
+                doubt = _doubt(rates, len(windows))
                 if rate < floor or math.log(rates.healthy_gb_per_s / rate) > doubt:
                     from_the_start = windows[0] == min(series)
                     partners = {each for at in windows for each in self._log.paces[testcase][gpu][at].partners}
@@ -151,6 +167,20 @@ class SoakReading:
         """In how many of its windows the GPU had a partner that is not known to be slow."""
         paces = self._log.paces[sag.testcase][sag.gpu]
         return sum(not slow_gpus.issuperset(paces[at].partners) for at in sag.windows)
+
+    def noise_findings(self) -> Iterator[Finding]:
+        """Say so if noise could hide a sag that is well beyond the margin."""
+        percent = self._request.max_deviation_percent or _SAG_PERCENT
+        measured = list(self._rates.values()) if self._request.measures_speed else []
+        doubts = [_doubt(rates, max(map(len, rates.series.values()))) for rates in measured]
+        if doubts and 100 * statistics.median(doubts) > _MARGINS_TO_SEE * percent:
+            noise = statistics.median(rates.noise for rates in measured)
+            yield finding(
+                "too-noisy",
+                f"The soak's rates vary by {100 * noise:.1f}% from one window to the next. "
+                f"A GPU that sagged by {percent:g}% could not be told from the others.",
+                remedy="Soak for longer, stop other traffic on the fabric, or raise --max-deviation.",
+            )
 
     def shortfall(self, others: list[Finding]) -> Iterator[Finding]:
         """A soak that was cut short, or left a GPU out, is never a pass. `others` may say why already."""

@@ -36,7 +36,7 @@ def _same_host_factor(paces: Mapping[str, Mapping[int, Pace]]) -> float:
         if inside and between:
             ratios[host_of(gpu)].append(_upper_quartile(inside) / _upper_quartile(between))
     factor = statistics.median_low(map(statistics.median, ratios.values())) if ratios else 1.0
-    return min(max(factor, 1.0), _MOST_BETWEEN_PATHS)
+    return min(max(factor, 1 / _MOST_BETWEEN_PATHS), _MOST_BETWEEN_PATHS)
 
 
 class SoakRates:

@@ -6,19 +6,18 @@ A cell is one testcase between one executor and one peer. It may have been measu
 import math
 import statistics
 from collections import defaultdict
-from collections.abc import Iterable
 from functools import cached_property
 from typing import NamedTuple
 
 from mndiag.inventory.grouping import grouped
 from mndiag.inventory.skus import SKUS
 from mndiag.journal.evidence import Attempt, Evidence
-from mndiag.journal.history import Cell, cell
+from mndiag.journal.history import Cell, Pair, cell, unordered
 from mndiag.request.names import host_of
 from mndiag.request.records import Baseline
-from mndiag.result.estimates import Reading, noise_of
+from mndiag.result.estimates import Estimate, Reading, estimate, noise_of
 from mndiag.result.reference import Reference
-from mndiag.result.slow_parts import GpuSpeed
+from mndiag.result.slow_parts import ERRORS_TO_CONVICT, READINGS_ALONE, GpuSpeed
 from mndiag_workloads.testcases import BY_NAME, Copy
 
 # Healthy cells differ by 0.3%, and one link of 18 is 5.6%.
@@ -26,6 +25,7 @@ DEFAULT_DEVIATION_PERCENT = 3.0
 _IMPOSSIBLE_FACTOR = 1.2
 # One cell is slow by itself if it is this many standard errors under the healthy rate.
 _CELL_ERRORS = 4
+_ERRORS_TO_SUSPECT_A_PAIR = 2.7
 # Journals before this format were reported with the 95th percentile as their healthy rate.
 _FORMAT_OF_FITTED_RATES = 3
 
@@ -75,6 +75,28 @@ class Speed:
     def cells(self) -> dict[Cell, list[Reading]]:
         return grouped(self.readings, lambda each: cell(each.copy))
 
+    @cached_property
+    def suspect_pairs(self) -> dict[Pair, Estimate]:
+        """Pairs that may be slow in all their cells together, though neither of their GPUs is."""
+        suspects = {}
+        for pair, readings in grouped(self.readings, lambda each: unordered(each.copy)).items():
+            deficits = list(map(self.reference.deficit, readings))
+            if len(deficits) > 1 and max(deficits) > self.margin and self.slow_gpus.keys().isdisjoint(pair):
+                found = estimate(deficits, self.noise, self.margin)
+                if found.deficit > max(self.margin, _ERRORS_TO_SUSPECT_A_PAIR * found.error):
+                    suspects[pair] = found
+        return suspects
+
+    def is_slow_pair(self, pair: Pair) -> bool:
+        found = self.suspect_pairs.get(pair)
+        return found is not None and found.deficit > ERRORS_TO_CONVICT * found.error
+
+    def is_surely_slow(self, copy: Copy) -> bool:
+        """Whether its pair, or its cell by itself, was slow again and again."""
+        deficit, doubt = self._own_deficit(cell(copy))
+        repeated = len(self.cells[cell(copy)]) > READINGS_ALONE
+        return repeated and (self.is_slow_pair(unordered(copy)) or deficit > ERRORS_TO_CONVICT * doubt / _CELL_ERRORS)
+
     @property
     def is_binding(self) -> bool:
         """Whether a part that is slower than the rest fails the run."""
@@ -113,6 +135,8 @@ class Speed:
         deficit, doubt = self._own_deficit(key)
         if deficit > max(self.margin, doubt):
             return True
+        if self.is_slow_pair(pair := unordered(self.cells[key][0].copy)):
+            return deficit > self.suspect_pairs[pair].deficit - doubt
         standings = (each for gpu in key[1:] for each in self.slow_gpus.get(gpu, ()))
         return any(each.scope.covers(self.cells[key][0]) and deficit > each.deficit - doubt for each in standings)
 
@@ -153,7 +177,7 @@ class Speed:
             limits.append(Limit(allowed, f"the healthy rate by more than {self.percent:g}%"))
         return max(limits)
 
-    def _floor(self, testcase: str, ends: Iterable[str]) -> Limit:
+    def _floor(self, testcase: str, ends: tuple[str, ...]) -> Limit:
         """The highest of the limits that do not depend on this run's own rates."""
         request, limits = self._request, [Limit(0, "")]
         if request.min_gb_per_s is not None:
@@ -166,6 +190,10 @@ class Speed:
         if (baseline := request.baseline) and testcase in baseline.healthy_gb_per_s:
             usual, medians = baseline.healthy_gb_per_s[testcase], baseline.gpu_gb_per_s[testcase]
             earlier = min(medians.get(gpu, usual) for gpu in ends)
+            rates = self.reference.log_rates
+            if host_of(ends[0]) == host_of(ends[1]) and (testcase, False) in rates:
+                # A baseline holds rates between hosts. Copies inside hosts may be slower on a healthy rack.
+                earlier *= min(math.exp(rates[testcase, True] - rates[testcase, False]), 1)
             reason = f"the baseline's {earlier:.0f} GB/s by more than {self.percent:g}%"
             limits.append(Limit(earlier * (1 - self.percent / 100), reason))
         return max(limits)
