@@ -110,7 +110,10 @@ def healthy_case(dice: random.Random, most_noise: float = 0.02, modes: tuple[str
         outliers=dice.choice((0.0, 0.0, 0.01)),
         same_host_factor=dice.choice((1.0, 1.05, round(dice.uniform(1, 1.05), 3))),
     )
-    return Case(dice.randint(2, 18), dice.choice(modes), scenario)
+    mode = dice.choice(modes)
+    # Runs of every pair take time with the square of the rack, so fewer of them are large.
+    hosts = dice.choice((2, 3, 4, 5, 6, 7, 8, 10, 12, 18)) if mode in _EVERY_PAIR else dice.randint(2, 18)
+    return Case(hosts, mode, scenario)
 
 
 def _gpus(hosts: list[str], indices: range | tuple[int] = range(4)) -> tuple[str, ...]:

@@ -131,3 +131,33 @@ def test_a_noisy_rack_through_the_command(mndiag, tmp_path):
     fault = {"kind": "slow_gpu", "at": BAD, "factor": 0.944, "side": "receiving"}
     run = mndiag("--simulate", write_scenario(tmp_path, fault, noise=0.01, same_host_factor=1.05), "--strict", "-j")
     assert (run.status, run.culprits(), run.result["culprits"][0]["side"]) == (1, [("gpu", [BAD], True)], "receiving")
+
+
+@pytest.mark.parametrize("factor", [0.95, 1.05])
+def test_a_slow_host_of_two_is_named_whichever_path_is_faster(factor):
+    result = judged(make_request(2), Fault("slow_gpu", gpus_of(2), factor=0.944), same_host_factor=factor)
+    assert culprits(result) == [("host", ("node02",), True)]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_focus_on_a_slow_host_of_two_is_no_pass_in_noise(seed):
+    request = make_request(2, seed=seed, strict=True, focus=("node01",))
+    assert judged(request, Fault("slow_gpu", gpus_of(1), factor=0.944), seed=seed, noise=0.02).drain == "node01"
+
+
+def test_a_strict_sample_sees_one_fast_host():
+    result = judged(make_request(6, strict=True), Fault("slow_gpu", gpus_of(1, 2, 3, 4, 5), factor=0.92))
+    assert (result.status, result.drain, judged(make_request(6, strict=True)).launches) == ("Fail", "node[01-05]", 1)
+
+
+def test_a_strict_soak_needs_a_floor_and_a_quiet_fabric_but_not_equal_paths():
+    request = make_soak_request(2, 5, 1, strict=True)
+    assert codes(judged(request, Fault("slow_fabric", factor=0.3))) == ["sag"]
+    assert "too-noisy" in codes(judged(request, noise=0.05))
+    assert codes(judged(request, noise=0.005, same_host_factor=0.95)) == []
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_rare_scattered_errors_drain_no_host(seed):
+    assert judged(make_request(2, seed=seed), Fault("scatter", probability=0.03), seed=seed).drain == ""
+    assert judged(make_soak_request(3, 5, seed), Fault("scatter", probability=0.005), seed=seed).drain == ""

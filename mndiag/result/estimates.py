@@ -30,13 +30,12 @@ class Reading(NamedTuple):
     log_rate: float
     # No other copy was running.
     alone: bool
-    # Both ends are in one host.
-    inside: bool
+    # Its testcase, and whether both ends are in one host. Only readings of one path are compared.
+    path: tuple[str, bool]
 
     @property
-    def path(self) -> tuple[str, bool]:
-        """Only readings of one path are compared: one testcase, either inside hosts or between them."""
-        return self.copy.testcase, self.inside
+    def inside(self) -> bool:
+        return self.path[1]
 
 
 class Estimate(NamedTuple):

@@ -95,7 +95,9 @@ class Remeasuring:
             if partners:
                 random.Random(f"{self._history.request.seed} {gpu} {len(self._history.copies)}").shuffle(partners)
                 return sorted(partners, key=self._uses.__getitem__)
-        return []
+        # A host that is slow inside has no fast GPU to offer.
+        siblings = (each.id for each in self._history.inventory().active if inside and each.host == host_of(gpu))
+        return [other for other in siblings if other != gpu and self._can_run(gpu, other)]
 
     def _measurements(self, standing: Standing, count: int) -> list[Cell]:
         gpu, sends, inside, testcase = standing.scope

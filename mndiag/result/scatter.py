@@ -123,9 +123,10 @@ class _Background:
             self.parts = _by_part(self.attempts, hosts)
             self.chances = _chances(self.parts, [each for each in self.attempts if solid.isdisjoint(each.copy.ends)])
             # A GPU that hangs or crashes is given up after three partners, so its evidence cannot grow.
-            for gpu in solid:
-                if sum(_error(each) in (HANG, CRASH) for each in self.parts.get((gpu,), ())) >= PARTNERS_TO_CONVICT:
-                    self.chances[gpu,] = 0.0
+            for part, own in self.parts.items():
+                fatal = {unordered(each.copy) for each in own if _error(each) in (HANG, CRASH)}
+                if len(fatal) >= PARTNERS_TO_CONVICT and "/" in part[0]:
+                    self.chances[part] = min(self.chances[part], _CHANCE_TO_BLAME * len(own) / len(evidence.attempts))
             worst = min(self.chances, key=self.chances.__getitem__, default=None)
             if worst is None or self.chances[worst] > _CHANCE_TO_BLAME:
                 return

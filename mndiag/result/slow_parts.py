@@ -3,7 +3,6 @@
 A GPU is looked at in several scopes, since a fault may slow one direction, one testcase or one kind of path.
 """
 
-import itertools
 import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -115,10 +114,12 @@ class GpuSpeed:
             # Other pairs may have slowed these. They also raised the suspicion, and so cannot confirm it.
             if estimate(crowded, self._noise, self._margin).deficit > self._margin:
                 readings = alone
-        deficit, error = estimate(list(map(deficit_of, readings)), self._noise, self._margin)
-        agreeing = (each.copy.ends for each in readings if abs(deficit_of(each) - deficit) < abs(deficit_of(each)))
-        partners = len(set(itertools.chain.from_iterable(agreeing)) - {scope.gpu})
-        return Standing(scope, deficit, error, len(readings), len(alone), partners, self._margin)
+        deficits = list(map(deficit_of, readings))
+        deficit, error = estimate(deficits, self._noise, self._margin)
+        # The partners with which the GPU was nearer to this estimate than to the healthy rate.
+        agreeing = [each.copy for each, own in zip(readings, deficits, strict=True) if abs(own - deficit) < abs(own)]
+        partners = {copy.source if copy.destination == scope.gpu else copy.destination for copy in agreeing}
+        return Standing(scope, deficit, error, len(readings), len(alone), len(partners), self._margin)
 
     def deficit_in(self, sends: bool, inside: bool, testcase: str) -> float:
         """Its deficit in such copies, from the narrowest scope that shows one."""

@@ -60,7 +60,7 @@ class Speed:
                 if rate >= self.best.get(key := cell(attempt.copy), 0):
                     self.best[key] = rate
         self.readings = [
-            Reading(each.copy, math.log(each.gb_per_s or 1), each.alone, _is_inside(each.copy))
+            Reading(each.copy, math.log(each.gb_per_s or 1), each.alone, (each.copy.testcase, _is_inside(each.copy)))
             for each in self.measurements
         ]
         self.noise = noise_of(self.readings)
@@ -92,10 +92,15 @@ class Speed:
         return found is not None and found.deficit > ERRORS_TO_CONVICT * found.error
 
     def is_surely_slow(self, copy: Copy) -> bool:
-        """Whether its pair, or its cell by itself, was slow again and again."""
+        """Whether its pair, or its cell by itself, was slow again and again, and slower than its GPUs account for."""
         deficit, doubt = self._own_deficit(cell(copy))
+        of_its_gpus = math.log(self.healthy_gb_per_s(copy) / self.fitted_gb_per_s(copy))
         repeated = len(self.cells[cell(copy)]) > READINGS_ALONE
-        return repeated and (self.is_slow_pair(unordered(copy)) or deficit > ERRORS_TO_CONVICT * doubt / _CELL_ERRORS)
+        return (
+            repeated
+            and deficit - of_its_gpus > self.margin
+            and (self.is_slow_pair(unordered(copy)) or deficit > ERRORS_TO_CONVICT * doubt / _CELL_ERRORS)
+        )
 
     @property
     def is_binding(self) -> bool:

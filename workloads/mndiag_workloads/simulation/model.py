@@ -72,7 +72,8 @@ def sag(scenario: Scenario, gpu: str, loaded_s: float | None) -> float:
 
 def _jitter(scenario: Scenario, launch: int, copy: Copy) -> float:
     """A factor for all samples of one measurement, so that their median has the scenario's noise."""
-    first, second, luck, size = (_chance(scenario, launch, copy.id, "noise", draw) for draw in range(4))
+    bits = digest(f"noise {scenario.seed} {launch} {copy.id}", 16)
+    first, second, luck, size = ((bits >> shift & 0xFFFFFFFF) / 2**32 for shift in (0, 32, 64, 96))
     # The Box-Muller transform gives a normal deviate.
     factor = 1 + scenario.noise * math.sqrt(-2 * math.log(1 - first)) * math.cos(2 * math.pi * second)
     if luck < scenario.outliers:
