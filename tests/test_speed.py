@@ -161,3 +161,9 @@ def test_a_strict_soak_needs_a_floor_and_a_quiet_fabric_but_not_equal_paths():
 def test_rare_scattered_errors_drain_no_host(seed):
     assert judged(make_request(2, seed=seed), Fault("scatter", probability=0.03), seed=seed).drain == ""
     assert judged(make_soak_request(3, 5, seed), Fault("scatter", probability=0.005), seed=seed).drain == ""
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_slow_partner_in_a_small_soak_is_not_taken_for_noise(seed):
+    result = judged(make_soak_request(1, 5, seed), Fault("slow_gpu", ("node01/1",), factor=0.8), seed=seed)
+    assert (culprits(result), codes(result)) == ([("gpu", ("node01/1",), True)], ["sag"])

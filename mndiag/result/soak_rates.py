@@ -14,6 +14,8 @@ from mndiag_workloads.messages import Pace
 _MOST_BETWEEN_PATHS = 1.10
 _WINDOWS_TO_REPRODUCE = 3
 _NOISE_IN_A_BEST_WINDOW = 3.5
+# A quarter of a normal distribution is within this many standard deviations of its centre.
+_LOWER_QUARTILE = 0.3186
 
 
 def _sustained(series: dict[int, float]) -> float:
@@ -21,6 +23,18 @@ def _sustained(series: dict[int, float]) -> float:
     rates = [series[at] for at in sorted(series)]
     size = min(max(len(rates) // 8, 3), len(rates))
     return max(statistics.median_low(rates[start : start + size]) for start in range(0, len(rates) - size + 1, size))
+
+
+def _spread_of_changes(changes: list[float]) -> float:
+    """The noise in the changes from one window to the next.
+
+    In a small rack, half of the changes may come from meeting or leaving a slow partner. The smallest
+    quarter of them then shows far less noise than all of them do, and is right.
+    """
+    if len(changes) < 2:
+        return 0.0
+    of_all, of_smallest = spread([changes]), sorted(map(abs, changes))[len(changes) // 4] / _LOWER_QUARTILE
+    return of_smallest if of_smallest < of_all / 4 else of_all
 
 
 def _upper_quartile(rates: list[float]) -> float:
@@ -51,7 +65,7 @@ class SoakRates:
         self.series = {gpu: {at: comparable(own[at]) for at in sorted(own)} for gpu, own in paces.items()}
         changes = [math.log(b / a) for own in self.series.values() for a, b in itertools.pairwise(own.values())]
         # The standard deviation of one window's pace, as a fraction.
-        self.noise = spread([changes]) / math.sqrt(2) if len(changes) > 1 else 0.0
+        self.noise = _spread_of_changes(changes) / math.sqrt(2)
         usual = _upper_quartile(list(map(_sustained, self.series.values())))
         self.healthy_gb_per_s = max(usual, self._fast_minority())
 
