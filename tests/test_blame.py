@@ -16,7 +16,7 @@ from mndiag.result.moves import next_move
 from mndiag_workloads.host_report import Process
 from mndiag_workloads.messages import CRASH, HANG, Failure, Incident, Outcome
 from mndiag_workloads.simulation.scenario import Scenario
-from tests.command import pairs, wait_for
+from tests.command import pairs
 
 BAD = "node02/1"
 BROADCASTS = ("-p", "bandwidth.testcasePrefixes=multinode_device_to_device_broadcast;bandwidth.testSamples=1")
@@ -173,10 +173,10 @@ def test_a_rank_that_is_stopped_during_a_copy_blames_no_gpu(start, this_host):
 @pytest.mark.exhaustive
 @pytest.mark.parametrize("keep_going", [False, True])
 def test_a_host_that_blocks_mpi_in_mid_run_is_named(rig, tmp_path, keep_going):
-    rig.configure({"sample_ms": 100}, gpus=1)
+    rig.configure({"sample_ms": 300}, gpus=1)
     words = ["--hostList", "node[01-03]", "--gpuPairs", "all", "--step-timeout", "2", "-j"]
     run = rig.start(tmp_path, *words, *(["--keep-going"] if keep_going else []))
-    wait_for(lambda: all(host.gpus.contexts() for host in rig.hosts), "the ranks")
+    run.await_outcomes(1)
     rig.hosts[1].firewall("input", "reject with tcp reset")
     os.kill(rig.hosts[1].gpus.contexts()[0][1], signal.SIGSTOP)
     assert (run.finish().status, run.finding("network-blocked")["where"]) == (249, ["node02"])
