@@ -28,6 +28,7 @@ from mndiag.request.undecodable import escaped
 from mndiag.result.moves import next_move
 from mndiag_workloads.host_report import HostReport
 from mndiag_workloads.messages import Begin, Farewell, Report, Simulation, Survey, Welcome
+from mndiag_workloads.mpi_settings import PORT_SETTINGS
 from mndiag_workloads.processes import describe
 from mndiag_workloads.wire import Record
 
@@ -211,18 +212,18 @@ class Run:
             site = Site(self._first_of(self._fleet.hosts), sockets, self._network.networks, self._network.mpi_settings)
             finished = Flight(bridge, move, site, self._progress).fly()
             self._losses.leave_out_after_launch(during_launch=len(history.launches) > earlier_launches)
-            if not (finished or bridge.halted or sockets) and self._has_mpi_broken_down():
+            if not (finished or bridge.halted or sockets) and self._should_check_network_again():
                 # The network may have broken since it was proved. Without this, the next launch would only hang.
                 self._check_network()
             if not finished and bridge.halted:
                 return False
         return True
 
-    def _has_mpi_broken_down(self) -> bool:
-        """Whether MPI failed in the last launch, after it had started. One that never starts gives its own reason."""
-        launches = self._history.launches
-        has_run = bool(launches) and (launches[-1].landed.started or bool(launches[-1].outcomes))
-        return has_run and Evidence(self._history).trouble(len(launches)) is not None
+    def _should_check_network_again(self) -> bool:
+        """Whether MPI failed in the last launch. Where the site allows few ports, that launch still holds them."""
+        has_few_ports = any(name in own for own in self._network.mpi_settings.values() for name in PORT_SETTINGS)
+        launches = len(self._history.launches)
+        return launches > 0 and not has_few_ports and Evidence(self._history).trouble(launches) is not None
 
     def _take_farewell(self, host: str, report: Report) -> bool:
         if not isinstance(report, Farewell):
