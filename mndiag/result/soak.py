@@ -22,6 +22,8 @@ _WINDOWS_TO_SAG, _WINDOWS_AT_THE_END = 4, 2
 # Over all testcases. And each sag must be this many standard errors deep.
 _WINDOWS_IN_ALL = 6
 _ERRORS_TO_SAG = 5
+# A fault that slows only the kernel copies, or only the reads, shows in half of the windows.
+_STEADY_SHARE = 0.45
 # A soak is too noisy if it could miss a sag of this many margins.
 _MARGINS_TO_SEE = 1.4
 # Wider than the matrix's margin, since single steps are judged, and still less than one link of 18.
@@ -146,7 +148,7 @@ class SoakReading:
         needed = max(min(PARTNERS_TO_CONVICT, len(self._log.copies) - len(named)), 2)
         for host, soaked in grouped(sorted(self._log.copies), host_of).items():
             gpus = [gpu for gpu in soaked if gpu in named and gpu not in known_slow]
-            certain = {gpu: len(witnesses[gpu] - named) >= needed for gpu in gpus}
+            certain = {gpu: len(witnesses[gpu] - named) >= needed and self._is_steady(gpu, by_gpu[gpu]) for gpu in gpus}
             if len(gpus) == len(soaked) > 1:
                 sags = [sag for gpu in gpus for sag in own[gpu]]
                 yield self._culprit("host", sags, (host,), all(certain.values()), f"All GPUs of {host}")
@@ -162,6 +164,13 @@ class SoakReading:
             slowed = {sag.gpu for sag in rest}
             hosts = tuple(sorted(set(map(host_of, slowed))))
             yield self._culprit("fabric", rest, hosts, False, f"{counted(len(slowed), 'GPU')} of {fold(hosts)}")
+
+    def _is_steady(self, gpu: str, sags: list[_Sag]) -> bool:
+        """Whether the GPU was slow in much of what it did while it sagged. Slow partners give only short runs."""
+        slow = [at for sag in sags for at in sag.windows]
+        span = range(min(slow), max(slow) + 1)
+        windows = sum(at in span for rates in self._rates.values() for at in rates.series.get(gpu, ()))
+        return len(slow) >= _STEADY_SHARE * windows
 
     def _unexplained_windows(self, sag: _Sag, slow_gpus: set[str]) -> int:
         """In how many of its windows the GPU had a partner that is not known to be slow."""
