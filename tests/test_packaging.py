@@ -20,6 +20,7 @@ def run(*command, cwd=None):
 
 @pytest.mark.timeout(600)
 @pytest.mark.skipif(not shutil.which("git"), reason="git is not installed")
+@pytest.mark.exhaustive
 def test_a_wheel_and_a_git_url_each_run_the_demo(tmp_path):
     source = shutil.copytree(
         ROOT, tmp_path / "source", ignore=shutil.ignore_patterns(".*", "logs", "dist", "__pycache__")
