@@ -117,3 +117,13 @@ def test_cuda_that_will_not_initialise_is_not_blamed_on_any_gpu(on_standins, thi
     this_host.configure({"fail.cuInit": 999}, gpus=2)
     run = on_standins()
     assert (run.status, run.codes("error"), run.culprits()) == (194, ["cuda-set-up"], [])
+
+
+@pytest.mark.exhaustive
+def test_a_flaky_partner_does_not_count_towards_giving_a_gpu_up(mndiag, tmp_path):
+    faults = {"kind": "flaky", "at": "node01/3", "probability": 0.54}, {"kind": "crash", "at": "node01/1"}
+    scenario = write_scenario(
+        tmp_path, *faults, {"kind": "imex_down", "at": "node02"}, hosts="node[01-05]", seed=904426491
+    )
+    run = mndiag("--simulate", scenario, "--gpuPairs", "all", "--seed", "904426491", "--step-timeout", "3", "-j")
+    assert ("gpu", ["node01/1"], True) in run.culprits()

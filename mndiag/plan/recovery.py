@@ -50,8 +50,9 @@ def given_up(evidence: Evidence) -> dict[str, str]:
     partners = _partners([each for each in evidence.failures() if each.failure and ends_launch(each.failure)])
     if partners:
         passed = Counter(gpu for attempt in evidence.passes() for gpu in attempt.copy.ends)
+        suspects = set(_prime_suspects([each for each in evidence.failures() if _is_costly(each)]))
         for gpu, others in partners.items():
-            good = [other for other in others if passed[other] and len(partners[other]) < len(others)]
+            good = [other for other in others - suspects if passed[other] and len(partners[other]) < len(others)]
             if len(good) >= PARTNERS_TO_GIVE_UP:
                 reasons[gpu] = f"it hung or crashed with {len(good)} partners known to be good"
     return reasons
