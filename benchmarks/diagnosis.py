@@ -11,7 +11,7 @@ import msgspec
 from benchmarks import cases
 from benchmarks.command import run_scenario
 from benchmarks.tabletop import play
-from mndiag.result.judge import judge
+from mndiag.verdict.judge import judge
 from mndiag_workloads.simulation.scenario import Fault
 
 FAULTY, HEALTHY, ONE_LINK_SLOW = 2000, 700, 300

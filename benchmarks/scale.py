@@ -10,28 +10,28 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from benchmarks.tabletop import make_request, survey
-from mndiag.cli.conduct import Conduct
+from mndiag.app.recorded_run import RecordedRun
+from mndiag.diagnostics.bandwidth.planning import next_action
 from mndiag.inventory.domains import divide
 from mndiag.inventory.preflight import preflight
 from mndiag.journal.entries import Divided, Domain, Landed, Launched, Planned, Surveyed
 from mndiag.journal.folder import RunFolder, record
 from mndiag.plan.pairs import plan_copies
 from mndiag.plan.schedule import Launch, assign
-from mndiag.result.moves import next_move
 from mndiag_workloads.messages import Outcome
 from mndiag_workloads.simulation.scenario import Fault, Scenario
 
 _TRAYS = 18
 
 
-def _rack(conduct: Conduct, folder: RunFolder, reports: dict) -> None:
+def _rack(conduct: RecordedRun, folder: RunFolder, reports: dict) -> None:
     """All that the head does for a rack but its sockets. Each outcome is a healthy rate."""
     history = conduct.history
     for host in history.request.hosts:
         record(history, folder, Surveyed(host, reports[host]))
     assert not preflight(history.inventory())
     record(history, folder, Planned(plan_copies(history.inventory())))
-    while isinstance(launch := next_move(history, math.inf), Launch):
+    while isinstance(launch := next_action(history, math.inf), Launch):
         assert assign(launch, history.inventory().active)
         record(history, folder, Launched(launch.alone))
         for copy in launch.copies:
@@ -42,13 +42,13 @@ def _rack(conduct: Conduct, folder: RunFolder, reports: dict) -> None:
         record(history, folder, Surveyed(host, reports[host]))
 
 
-def _hall(conduct: Conduct, folder: RunFolder, reports: dict) -> None:
+def _hall(conduct: RecordedRun, folder: RunFolder, reports: dict) -> None:
     for host, report in reports.items():
         record(conduct.history, folder, Surveyed(host, report))
     domains = []
     for number, (name, request) in enumerate(divide(conduct.history.inventory()).items(), 1):
         domains.append(Domain(name, request.hosts, f"domain-{number:02}"))
-        rack = Conduct(request, own := RunFolder(folder.path, name=domains[-1].folder))
+        rack = RecordedRun(request, own := RunFolder(folder.path, name=domains[-1].folder))
         conduct.through_rack(domains[-1].folder, rack, lambda: _rack(rack, own, reports))  # noqa: B023
     record(conduct.history, folder, Divided(tuple(domains)))
 
@@ -60,7 +60,7 @@ def _measure(hosts: int, per_domain: bool) -> tuple[int, float, float, int]:
     reports = survey(Scenario(faults=tuple(Fault("cluster", rack, value=rack[0]) for rack in racks)), request).before
     with tempfile.TemporaryDirectory() as log_dir:
         started_at, folder = time.monotonic(), RunFolder(Path(log_dir))
-        conduct = Conduct(request, folder)
+        conduct = RecordedRun(request, folder)
         conduct.through(lambda: (_hall if per_domain else _rack)(conduct, folder, reports))
         seconds = time.monotonic() - started_at
     assert conduct.result.status == "Pass", conduct.result.findings

@@ -7,6 +7,7 @@ import statistics
 from msgspec.structs import replace
 
 from mndiag import __version__
+from mndiag.diagnostics.bandwidth.planning import next_action
 from mndiag.findings import Finding, halts
 from mndiag.inventory.preflight import preflight
 from mndiag.journal.entries import FORMAT, Ended, Landed, Launched, Noted, Opened, Planned, Surveyed
@@ -16,7 +17,6 @@ from mndiag.plan.schedule import Launch
 from mndiag.request.parameters import acceptance_parameters, parse_parameters
 from mndiag.request.policy import Policy
 from mndiag.request.records import Request, Schedule
-from mndiag.result.moves import next_move
 from mndiag_workloads.host_report import HostReport, Mpi
 from mndiag_workloads.messages import CRASH, HANG, MISMATCH, Failure, Incident, Outcome, Soak, Soaked
 from mndiag_workloads.simulation import model, probe
@@ -136,7 +136,7 @@ def play(scenario: Scenario, request: Request, short_of: str = "") -> History:
     if ready := not halts(history.findings):
         history.add(Planned(plan_copies(history.inventory())))
         history.add(Planned(reference_copies(history.inventory(), history.planned)))
-    while ready and (move := next_move(history, math.inf)) is not None:
+    while ready and (move := next_action(history, math.inf)) is not None:
         if isinstance(move, Finding):
             raise RuntimeError("the planner makes no progress")
         (history.add if isinstance(move, Planned) else table.fly)(move)

@@ -5,11 +5,12 @@ from pathlib import Path
 from unittest import mock
 
 from benchmarks.tabletop import play
+from mndiag.app.options import Options
+from mndiag.app.validation import validate
 from mndiag.cli import arguments
-from mndiag.cli.validation import validate
 from mndiag.journal.entries import Noted
 from mndiag.journal.history import History
-from mndiag.result.judge import judge
+from mndiag.verdict.judge import judge
 from mndiag_workloads.wire import encode
 from tests.command import write_scenario
 
@@ -45,7 +46,7 @@ class Desk:
     def _play(self, words):
         # Where a command has no --seed, its random one must not make a test flaky.
         with mock.patch("secrets.randbits", return_value=self._runs):
-            valid = validate(arguments.parse(words))
+            valid = validate(Options.from_command_line(vars(arguments.parse(words))))
         self._entries.clear()
         history = play(valid.rehearsal.scenario, valid.request)
         for note in valid.notes:

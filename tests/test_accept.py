@@ -13,7 +13,7 @@ from mndiag.findings import Refusal
 from mndiag.reports import junit
 from mndiag.request.policy import Policy, read_policy
 from mndiag.request.scenario import FAULT_KINDS, load_scenario
-from mndiag.result.judge import judge
+from mndiag.verdict.judge import judge
 from mndiag_workloads.simulation.scenario import Fault, Scenario
 from tests.command import pairs, write_scenario
 

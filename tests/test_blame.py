@@ -8,11 +8,11 @@ import pytest
 from msgspec.structs import replace
 
 from benchmarks.tabletop import make_request, survey
+from mndiag.diagnostics.bandwidth.planning import next_action
 from mndiag.findings import Finding
 from mndiag.journal.entries import Ended, Landed, Launched, Noted, Planned, Surveyed
 from mndiag.plan.pairs import plan_copies
-from mndiag.result.judge import judge
-from mndiag.result.moves import next_move
+from mndiag.verdict.judge import judge
 from mndiag_workloads.host_report import Process
 from mndiag_workloads.messages import CRASH, HANG, Failure, Incident, Outcome
 from mndiag_workloads.simulation.scenario import Scenario
@@ -26,7 +26,7 @@ def play(strike, hosts=2, schedule="rounds", gpus_per_host=4):
     """Run the planner. In each launch, `strike` gets the copies and gives the incidents and the copies that pass."""
     history = survey(Scenario(gpus_per_host), make_request(hosts, "gpuPairs=all", schedule=schedule))
     history.add(Planned(plan_copies(history.inventory())))
-    while (move := next_move(history, math.inf)) is not None and not isinstance(move, Finding):
+    while (move := next_action(history, math.inf)) is not None and not isinstance(move, Finding):
         history.add(Launched(move.alone))
         incidents, passed = strike(move.copies)
         for entry in (*(Outcome(copy.id, 700.0) for copy in passed), *incidents, Landed(started=True)):

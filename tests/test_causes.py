@@ -12,9 +12,9 @@ from mndiag.inventory.topology import Topology
 from mndiag.request.wiring import read_wiring
 from mndiag.result.causes import hosts_to_drain, merge
 from mndiag.result.health import read_health
-from mndiag.result.judge import judge
 from mndiag.result.records import Culprit
 from mndiag.result.xids import xid_findings
+from mndiag.verdict.judge import judge
 from mndiag_workloads.simulation.scenario import Fault, Scenario
 from tests.command import write_scenario
 

@@ -12,8 +12,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from benchmarks.tabletop import make_request, play
 from mndiag.findings import KINDS, finding
 from mndiag.reports import junit, prometheus
-from mndiag.result.judge import judge, without_run
 from mndiag.result.records import DomainResult, GpuSeries, Pairs, SoakResult, Transfer
+from mndiag.verdict.judge import judge, without_run
 from mndiag_workloads.selftest.check import Check
 from mndiag_workloads.simulation.scenario import Fault, Scenario
 from mndiag_workloads.testcases import LATENCY, READ_CE

@@ -12,7 +12,7 @@ from mndiag.findings import finding
 from mndiag.reports.dcgmi import TEST_NAME, pair_lines
 from mndiag.reports.json_report import render_json
 from mndiag.reports.table import render_table
-from mndiag.result.judge import judge
+from mndiag.verdict.judge import judge
 from mndiag_workloads.simulation.scenario import Fault, Scenario
 
 BAD_PAIR = Fault("bad_pair", ("node01/1",), "node02/0")

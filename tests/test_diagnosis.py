@@ -13,8 +13,8 @@ from mndiag.journal.evidence import Evidence
 from mndiag.journal.history import History
 from mndiag.plan.pairs import plan_copies
 from mndiag.result.confirmation import confirmations
-from mndiag.result.judge import judge
 from mndiag.result.localise import localise
+from mndiag.verdict.judge import judge
 from mndiag_workloads.messages import Failure, Outcome
 from mndiag_workloads.simulation.scenario import Fault, Scenario
 from mndiag_workloads.testcases import READ_CE, WRITE_CE

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from benchmarks.tabletop import make_request, survey
+from mndiag.app.places import parse_places
 from mndiag.cli import main
-from mndiag.cli.places import parse_places
 from mndiag.findings import Refusal
 from mndiag.inventory.preflight import check_selection
 from mndiag.journal.folder import read_history

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from benchmarks.tabletop import make_acceptance_request, play
 from mndiag.findings import Refusal
 from mndiag.request.policy import Policy
-from mndiag.result.judge import judge
+from mndiag.verdict.judge import judge
 from mndiag_workloads.simulation.scenario import Fault, Scenario
 from tests.command import write_scenario
 from tests.follow_up import Desk, codes

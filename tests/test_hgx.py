@@ -6,13 +6,13 @@ import pytest
 from msgspec.structs import replace
 
 from benchmarks.tabletop import make_request, play, survey
-from mndiag.inventory.domains import check_hall, divide
+from mndiag.inventory.domains import check_between_domains, divide
 from mndiag.inventory.records import Inventory
 from mndiag.journal.entries import Divided, Domain, Ended
 from mndiag.reports.text import render_text
 from mndiag.request.names import fold
-from mndiag.result.hall import judge_hall
-from mndiag.result.judge import judge
+from mndiag.verdict.judge import judge
+from mndiag.verdict.multi_rack import judge_multi_rack
 from mndiag_workloads.host_report import Fabric
 from mndiag_workloads.simulation.scenario import Fault, Scenario
 from tests.command import pairs, write_scenario
@@ -71,7 +71,7 @@ def test_only_an_hgx_server_is_a_domain_alone(sku, fabric, domains, codes):
     report = survey(Scenario(sku=sku), request).before["node01"]
     driver = replace(report.driver, gpus=tuple(replace(gpu, fabric=fabric) for gpu in report.driver.gpus))
     inventory = Inventory(request, {"node01": replace(report, driver=driver)})
-    assert (len(divide(inventory)), [each.code for each in check_hall(inventory)]) == (domains, codes)
+    assert (len(divide(inventory)), [each.code for each in check_between_domains(inventory)]) == (domains, codes)
 
 
 def judged(hosts, gpus_per_host, *faults, skus=("2330",)):
@@ -80,7 +80,7 @@ def judged(hosts, gpus_per_host, *faults, skus=("2330",)):
     requests = {f"domain-{number:02}": each for number, each in enumerate(divide(history.inventory()).values(), 1)}
     history.add(Divided(tuple(Domain(name, each.hosts, name) for name, each in requests.items())))
     history.add(Ended(1))
-    return judge_hall(history, None, {name: judge(play(scenario, each), name) for name, each in requests.items()})
+    return judge_multi_rack(history, None, {name: judge(play(scenario, each), name) for name, each in requests.items()})
 
 
 def test_servers_with_one_gpu_do_not_pass():
@@ -125,4 +125,6 @@ def test_ssh_hosts_without_imex_on_the_cuda_back_end(rig, tmp_path, hosts, count
 def test_one_gpu_under_two_host_names_is_refused():
     scenario = Scenario(2, "2330", faults=(Fault("duplicate_uuid", ("node02/0",), "node01/0"),), nvlink="host")
     inventory = survey(scenario, make_request(3, per_domain=True, skus=("2330",))).inventory()
-    assert [(each.code, each.where) for each in check_hall(inventory)] == [("duplicate-uuid", ("node01/0", "node02/0"))]
+    assert [(each.code, each.where) for each in check_between_domains(inventory)] == [
+        ("duplicate-uuid", ("node01/0", "node02/0"))
+    ]

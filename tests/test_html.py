@@ -9,8 +9,8 @@ from playwright.sync_api import sync_playwright
 from benchmarks.tabletop import make_request, play
 from mndiag.findings import finding
 from mndiag.reports.html import render
-from mndiag.result.judge import judge, without_run
 from mndiag.result.records import BaselineResult
+from mndiag.verdict.judge import judge, without_run
 from mndiag_workloads.selftest.check import Check
 from mndiag_workloads.simulation.scenario import Fault, Scenario
 from mndiag_workloads.testcases import BY_NAME, LATENCY, WRITE_CE

@@ -8,13 +8,13 @@ import psutil
 import pytest
 
 from benchmarks.tabletop import make_request, survey
+from mndiag.diagnostics.bandwidth.planning import next_action
 from mndiag.findings import finding
 from mndiag.inventory.leaving_out import hosts_to_leave_out
 from mndiag.inventory.preflight import preflight
 from mndiag.journal.entries import Ended, Landed, Launched, LeftOut, Planned
 from mndiag.plan.pairs import plan_copies
-from mndiag.result.judge import judge
-from mndiag.result.moves import next_move
+from mndiag.verdict.judge import judge
 from mndiag_workloads.messages import CRASH, MISMATCH, Failure, Incident, Outcome
 from mndiag_workloads.simulation.scenario import Scenario
 from tests.command import pairs, wait_for, write_scenario
@@ -123,7 +123,7 @@ def test_only_wrong_data_between_other_hosts_counts_in_the_launch_that_lost_a_ho
     history.add(Incident(Failure("node03/0", "idle", CRASH, sticky=True)))
     history.add(Landed(started=True))
     history.add(LeftOut(("node04",), (finding("host-lost", "Gone.", ["node04"]),), during_launch=True))
-    to_run = {copy.id for copy in next_move(history, 100).copies}
+    to_run = {copy.id for copy in next_action(history, 100).copies}
     assert to_run == {number for pair, number in ids.items() if "4" not in pair and pair != ("1", "2")}
     history.add(Ended(1))
     assert [gpu.status for gpu in judge(history, None).gpus] == ["Fail", "Fail", "Not Run", "Not Run"]

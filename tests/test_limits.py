@@ -3,7 +3,7 @@
 import pytest
 
 from benchmarks.tabletop import make_request, play
-from mndiag.result.judge import judge
+from mndiag.verdict.judge import judge
 from mndiag_workloads.simulation.scenario import Fault, Scenario
 from tests.command import pairs, write_scenario
 from tests.standins import gpu_uuid

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from benchmarks.tabletop import make_request, play
 from mndiag.reports.nvbandwidth import render_nvbandwidth
-from mndiag.result.judge import judge
+from mndiag.verdict.judge import judge
 from mndiag_workloads.simulation.scenario import Fault, Scenario
 from mndiag_workloads.testcases import TESTCASES
 from tests.command import write_scenario

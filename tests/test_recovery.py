@@ -6,7 +6,7 @@ import msgspec
 import pytest
 
 from benchmarks.tabletop import make_request, play
-from mndiag.result.judge import judge
+from mndiag.verdict.judge import judge
 from mndiag_workloads.simulation.scenario import Fault, Scenario
 from tests.command import pairs, write_scenario
 

@@ -9,7 +9,7 @@ from benchmarks.tabletop import make_request, play
 from mndiag.findings import finding
 from mndiag.reports.json_report import render_json
 from mndiag.reports.text import render_text
-from mndiag.result.judge import judge
+from mndiag.verdict.judge import judge
 from mndiag_workloads.simulation.scenario import Fault, Scenario
 
 GPU = {"entity_group": "GPU", "entity_group_id": 1}

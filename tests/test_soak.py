@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from benchmarks.tabletop import make_soak_request, play
 from mndiag.journal.entries import Launched, Monitored
-from mndiag.result.judge import judge
+from mndiag.verdict.judge import judge
 from mndiag_workloads.host_report import GpuVitals, Vitals
 from mndiag_workloads.messages import Soak, Soaked
 from mndiag_workloads.simulation.scenario import Fault, Scenario

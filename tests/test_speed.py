@@ -9,7 +9,7 @@ from mndiag.findings import Refusal
 from mndiag.inventory.skus import SKUS
 from mndiag.request.policy import Policy
 from mndiag.request.scenario import MOST_FAULTS, load_scenario
-from mndiag.result.judge import judge
+from mndiag.verdict.judge import judge
 from mndiag_workloads.messages import Outcome
 from mndiag_workloads.simulation.scenario import Fault, Scenario
 from tests.command import write_scenario

@@ -7,22 +7,23 @@ from collections.abc import Callable
 
 import msgspec
 
+from mndiag.app.options import Options
+from mndiag.app.validation import Validated, named_hosts, slurm_hosts, validate
 from mndiag.cli.arguments import Style
 from mndiag.cli.output import show
-from mndiag.cli.validation import Validated, named_hosts, slurm_hosts, validate
 from mndiag.execution.signals import Signals
 from mndiag.findings import Refusal, quoted
 from mndiag.journal.folder import RunFolder
 from mndiag.reports.text import as_text, printable, render_finding, render_request, render_text
 from mndiag.request.parameters import NVLOOM, choose_run
 from mndiag.request.undecodable import escaped
-from mndiag.result.judge import without_run
+from mndiag.verdict.judge import without_run
 from mndiag_workloads.messages import Simulation
 from mndiag_workloads.testcases import SUITES, TESTCASES
 
 
 def _carry_out(options: Namespace, valid: Validated, style: Style) -> int:
-    from mndiag.cli.conduct import Conduct
+    from mndiag.app.recorded_run import RecordedRun
     from mndiag.execution.run import Access
     from mndiag.hosts.reach import Reach
     from mndiag.hosts.slurm import allocated_gpus
@@ -41,9 +42,9 @@ def _carry_out(options: Namespace, valid: Validated, style: Style) -> int:
         raise Refusal("bad-parameter", message)
     access = Access(reach, valid.first_host, mpirun, simulation, valid.networks)
     with Signals() as signals:
-        conduct = Conduct(request, RunFolder(valid.log_dir, request.parameters.run), valid.notes)
-        conduct.through(lambda: conduct.contact_hosts(access, signals))
-        return show(conduct.result, conduct.text, style)
+        run = RecordedRun(request, RunFolder(valid.log_dir, request.parameters.run), valid.notes)
+        run.through(lambda: run.contact_hosts(access, signals))
+        return show(run.result, run.text, style)
 
 
 def _list_testcases(options: Namespace, style: Style) -> int:
@@ -63,7 +64,7 @@ def selftest(options: Namespace, style: Style) -> int:
 def run(options: Namespace, style: Style) -> int:
     if options.list_testcases:
         return _list_testcases(options, style)
-    valid = validate(options)
+    valid = validate(Options.from_command_line(vars(options)))
     if options.dry_run:
         result = without_run(valid.notes, style.simulated, valid.request)
         return show(result, render_request(result), style)
@@ -71,7 +72,7 @@ def run(options: Namespace, style: Style) -> int:
 
 
 def report(options: Namespace, style: Style) -> int:
-    from mndiag.cli.conduct import judge_stored
+    from mndiag.app.recorded_run import judge_stored
 
     result = judge_stored(options.run_dir)
     return show(result, render_text(result), style)
@@ -82,7 +83,7 @@ def stage(options: Namespace, style: Style) -> int:
     from mndiag.hosts.slurm import allocated_gpus
     from mndiag.staging.stage import Staging
 
-    named = named_hosts(options)
+    named = named_hosts(Options.from_command_line(vars(options)))
     if (hosts := named or slurm_hosts()) is None:
         raise Refusal("usage", "Name the hosts with --hostList or --hostfile.")
     if options.wheelhouse is not None and not os.path.isdir(options.wheelhouse):

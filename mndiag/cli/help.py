@@ -19,7 +19,7 @@ examples:
   mndiag --hostfile hosts.txt --gpuPairs all           every pair in turn
   mndiag --hostfile hosts.txt --strict                 fail on any bad hardware
   mndiag --hostList 'node[01-18]' --focus node07       after a repair
-  mndiag --hostfile hall.txt --per-domain              several racks at once
+  mndiag --hostfile racks.txt --per-domain             several racks at once
   mndiag --hostfile hgx.txt --allow-sku h100 --per-domain     HGX servers
   mndiag --hostfile hosts.txt -p nvloom.suite=fabric-stress \\
          -p nvloom.time_to_run=1200                    a soak of twenty minutes

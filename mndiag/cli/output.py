@@ -17,8 +17,8 @@ from mndiag.journal.folder import is_journal, write_whole
 from mndiag.reports.json_report import render_json
 from mndiag.reports.text import as_text, render_finding
 from mndiag.request.undecodable import escaped_finding
-from mndiag.result.judge import without_run
 from mndiag.result.records import Result
+from mndiag.verdict.judge import without_run
 
 
 def _write(stream: TextIO | None, data: bytes) -> bool:

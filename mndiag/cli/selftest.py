@@ -11,8 +11,8 @@ import msgspec
 from mndiag.cli.whole_job import whole_job_checks
 from mndiag.findings import Exit, Refusal, finding, quoted
 from mndiag.reports.text import as_text, render_finding
-from mndiag.result.judge import without_run
 from mndiag.result.records import Result
+from mndiag.verdict.judge import without_run
 from mndiag_workloads.selftest.check import Check
 
 _LIMIT_S = 300

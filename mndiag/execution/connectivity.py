@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from mndiag.execution.bridge import Bridge
+from mndiag.execution.context import RunContext
 from mndiag.execution.dialling import Call, Dialler
 from mndiag.findings import Finding, finding
 from mndiag.hosts.firewalls import Link, blame, links_to_check
@@ -40,7 +40,9 @@ class Connectivity(Record, frozen=True):
     mpi_settings: dict[str, dict[str, str]] = {}  # noqa: RUF012 - msgspec copies empty defaults
 
 
-def prove_connectivity(bridge: Bridge, hosts: Iterable[str], first_host: str, networks: Sequence[str]) -> Connectivity:
+def prove_connectivity(
+    context: RunContext, hosts: Iterable[str], first_host: str, networks: Sequence[str]
+) -> Connectivity:
     """Find a network on which these surveyed hosts can connect to each other, or else name the hosts at fault.
 
     `networks` are the interfaces or subnets that the user named, if any. Do not call this for simulated
@@ -49,7 +51,7 @@ def prove_connectivity(bridge: Bridge, hosts: Iterable[str], first_host: str, ne
     ordered = sorted(hosts, key=lambda host: host != first_host)
     if len(ordered) < 2:
         return Connectivity(networks=tuple(networks))
-    reports = {host: bridge.history.before[host] for host in ordered}
+    reports = {host: context.history.before[host] for host in ordered}
     # As under mpirun, the first host's settings hold wherever a host has none of its own.
     site = {host: reports[ordered[0]].mpi.settings | report.mpi.settings for host, report in reports.items()}
     endpoints = usable_endpoints(reports, site, networks)
@@ -58,16 +60,16 @@ def prove_connectivity(bridge: Bridge, hosts: Iterable[str], first_host: str, ne
             return Connectivity(tuple(_no_such_network(host, reports[host], networks) for host in lacking))
         return _left_to_open_mpi(site)
 
-    with Dialler(bridge, reports) as dialler:
+    with Dialler(context, reports) as dialler:
         findings = dialler.listen(site)
-        if findings or bridge.halted:
+        if findings or context.halted:
             return Connectivity(tuple(findings))
         choice, findings = _search(dialler, endpoints)
-    if bridge.halted:
+    if context.halted:
         return Connectivity()
     if findings:
         return Connectivity(tuple(findings))
-    if not networks and not bridge.history.request.parameters.detect_interfaces:
+    if not networks and not context.history.request.parameters.detect_interfaces:
         return _left_to_open_mpi(site)
     if crowded := [each for each in choice if each.hangs_mpi]:
         return Connectivity((_too_many_addresses(crowded),))

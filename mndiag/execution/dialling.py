@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 
 import psutil
 
-from mndiag.execution.bridge import Bridge
+from mndiag.execution.context import RunContext
 from mndiag.findings import Finding, finding
 from mndiag.hosts.firewalls import HEAD, Link
 from mndiag.hosts.networks import Choice, Endpoint
@@ -34,10 +34,10 @@ def _described(target: Target, error: str | None) -> str | None:
 class Dialler:
     """Makes test connections between hosts. The hosts' ports are closed at the end of its `with` block."""
 
-    def __init__(self, bridge: Bridge, reports: Mapping[str, HostReport]) -> None:
+    def __init__(self, context: RunContext, reports: Mapping[str, HostReport]) -> None:
         # For each call that was made: why it failed, or None if it worked.
         self.errors: dict[Call, str | None] = {}
-        self._bridge = bridge
+        self._context = context
         self._reports = reports
         self._tokens = {host: secrets.token_hex(16) for host in (*reports, HEAD)}
         self._ports: dict[str, Listening] = {}
@@ -47,11 +47,11 @@ class Dialler:
 
     def __exit__(self, *_: object) -> None:
         for host in self._reports:
-            self._bridge.fleet.send(host, StopListening())
+            self._context.fleet.send(host, StopListening())
 
     def _ask(self, orders: Mapping[str, Order], kind: type[_Answer]) -> dict[str, _Answer]:
         """Send each host its order. An answer is missing only if the run has halted."""
-        bridge = self._bridge
+        context = self._context
         answers: dict[str, _Answer] = {}
 
         def take(host: str, report: Report) -> bool:
@@ -60,10 +60,10 @@ class Dialler:
             return host in answers
 
         for host, order in orders.items():
-            bridge.fleet.send(host, order)
-        silent = bridge.gather(orders, take, _ANSWER_LIMIT_S, 0)
-        for host in [] if bridge.halted else silent:
-            bridge.expel(host, "its agent did not answer during the network check")
+            context.fleet.send(host, order)
+        silent = context.gather(orders, take, _ANSWER_LIMIT_S, 0)
+        for host in [] if context.halted else silent:
+            context.expel(host, "its agent did not answer during the network check")
         return answers
 
     def listen(self, settings: Mapping[str, dict[str, str]]) -> list[Finding]:
@@ -88,7 +88,7 @@ class Dialler:
             if len(answer.errors) == len(targets[host]):
                 errors[host] = list(map(_described, targets[host], answer.errors))
             else:
-                self._bridge.expel(host, "its agent did not report on every connection of the network check")
+                self._context.expel(host, "its agent did not report on every connection of the network check")
         return errors
 
     def dial(self, calls: Iterable[Call], limit_s: float) -> bool:

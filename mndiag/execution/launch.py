@@ -7,7 +7,7 @@ from pathlib import PurePath
 
 from msgspec.structs import replace
 
-from mndiag.execution.bridge import Bridge
+from mndiag.execution.context import RunContext
 from mndiag.execution.launch_output import LaunchOutput
 from mndiag.execution.progress import Progress
 from mndiag.findings import finding
@@ -15,6 +15,7 @@ from mndiag.hosts.networks import choose_networks
 from mndiag.journal.entries import Landed, Launched, Monitored, Planned
 from mndiag.journal.evidence import ends_launch
 from mndiag.plan.schedule import Launch, assign, load
+from mndiag.released import keep_released_names
 from mndiag.request.names import fold, host_of, listed
 from mndiag_workloads import messages as m
 from mndiag_workloads.host_report import Vitals
@@ -41,18 +42,18 @@ class Site(Record, frozen=True):
     mpi_settings: dict[str, dict[str, str]] = {}  # noqa: RUF012 - msgspec copies empty defaults
 
 
-class Flight:
-    def __init__(self, bridge: Bridge, launch: Launch, site: Site, progress: Progress) -> None:
-        self._bridge = bridge
+class MpiLaunch:
+    def __init__(self, context: RunContext, launch: Launch, site: Site, progress: Progress) -> None:
+        self._context = context
         self._launch = launch
         self._site = site
         self._progress = progress
-        self._inventory = bridge.history.inventory()
-        request = bridge.history.request
+        self._inventory = context.history.inventory()
+        request = context.history.request
         gpus = sorted(self._inventory.active, key=lambda gpu: gpu.host != site.first_host)
         self._assignments = assign(launch, gpus)
         self._work = m.Work(
-            len(bridge.history.launches) + 1,
+            len(context.history.launches) + 1,
             secrets.randbits(63),
             request.size_bytes,
             1 if launch.soak and request.parameters.iterations is None else request.parameters.samples,
@@ -85,35 +86,35 @@ class Flight:
         self._end_at = math.inf
         self._moved_at = time.monotonic()
 
-    def fly(self) -> bool:
+    def run(self) -> bool:
         """Whether every rank finished."""
         if self._prepare():
-            self._bridge.record(Launched(self._launch.alone, self._launch.soak))
-            self._bridge.fleet.send(self._launcher, self._mpirun_order())
+            self._context.record(Launched(self._launch.alone, self._launch.soak))
+            self._context.fleet.send(self._launcher, self._mpirun_order())
             self._watch()
             self._end()
-            self._bridge.record(Landed(self._all(self._ready), self._explain(), tuple(self._stuck_gpus)))
+            self._context.record(Landed(self._all(self._ready), self._explain(), tuple(self._stuck_gpus)))
         return self._all(self._finished)
 
     def _all(self, gpus: set[str]) -> bool:
         return len(gpus) == len(self._assignments)
 
     def _prepare(self) -> bool:
-        bridge, request = self._bridge, self._bridge.history.request
+        context, request = self._context, self._context.history.request
         work = self._work
         sockets = self._site.local_sockets
         rack_folder = str(PurePath(sockets[self._site.first_host]).parent) if sockets else None
-        remaining_s = bridge.deadline_at - time.monotonic()
+        remaining_s = context.deadline_at - time.monotonic()
         # The selftest judges no speed, and may share its GPU with a display.
         watch = request.same_gpu is None and (not request.parameters.all_pairs or request.is_strict)
         for host, assignments in self._by_host.items():
             settings = self._site.mpi_settings.get(host, {})
-            bridge.fleet.send(host, m.Prepare(work, tuple(assignments), remaining_s, watch, rack_folder, settings))
-        silent = bridge.gather(self._by_host, lambda _, report: isinstance(report, m.Prepared), _ANSWER_LIMIT_S, 0)
-        for host in [] if bridge.halted else silent:
-            bridge.expel(host, "its agent did not accept the launch")
-        bridge.log("stdout", f"Launch {work.launch}: {len(self._assignments)} ranks on {fold(self._by_host)}\n")
-        return not bridge.halted
+            context.fleet.send(host, m.Prepare(work, tuple(assignments), remaining_s, watch, rack_folder, settings))
+        silent = context.gather(self._by_host, lambda _, report: isinstance(report, m.Prepared), _ANSWER_LIMIT_S, 0)
+        for host in [] if context.halted else silent:
+            context.expel(host, "its agent did not accept the launch")
+        context.log("stdout", f"Launch {work.launch}: {len(self._assignments)} ranks on {fold(self._by_host)}\n")
+        return not context.halted
 
     def _mpirun_order(self) -> m.StartMpirun:
         if (sockets := self._site.local_sockets) is not None:
@@ -122,7 +123,7 @@ class Flight:
         labelled = {"localhost": self._launcher} | self._hosts_by_label
         slots = tuple((label, len(self._by_host[host])) for label, host in labelled.items())
         site = self._site
-        if site.networks or site.mpi_settings or not self._bridge.history.request.parameters.detect_interfaces:
+        if site.networks or site.mpi_settings or not self._context.history.request.parameters.detect_interfaces:
             return m.StartMpirun(slots, site.networks)
         return m.StartMpirun(
             slots, choose_networks([self._inventory.reports[host].addresses for host in self._by_host])
@@ -137,7 +138,7 @@ class Flight:
         stall_limit_s = (
             self._work.patience_for(max(map(load, self._launch.serial), default=1)) + m.RELEASE_ALLOWANCE_S + 5
         )
-        while not self._bridge.halted and (now := time.monotonic()) < self._end_at:
+        while not self._context.halted and (now := time.monotonic()) < self._end_at:
             if not self._all(self._ready):
                 if now - started_at > m.START_UP_ALLOWANCE_S:
                     late = {host_of(each.gpu) for each in self._assignments if each.gpu not in self._ready}
@@ -146,19 +147,19 @@ class Flight:
             elif now - self._moved_at > stall_limit_s:
                 self._trouble = f"all ranks waited for each other for {stall_limit_s:.0f} s; check MPI's network"
                 return
-            if event := self._bridge.receive(min(self._end_at, self._bridge.deadline_at) - now):
+            if event := self._context.receive(min(self._end_at, self._context.deadline_at) - now):
                 self._handle(*event)
 
     def _end(self) -> None:
-        bridge = self._bridge
+        context = self._context
         for host in self._by_host:
-            bridge.fleet.send(host, m.EndLaunch())
-        for host in bridge.gather(self._by_host, self._handle, _ANSWER_LIMIT_S, _ENDING_LIMIT_S):
-            bridge.expel(host, "its agent did not confirm the end of the launch")
+            context.fleet.send(host, m.EndLaunch())
+        for host in context.gather(self._by_host, self._handle, _ANSWER_LIMIT_S, _ENDING_LIMIT_S):
+            context.expel(host, "its agent did not confirm the end of the launch")
 
     def _explain(self) -> str | None:
         """What went wrong with MPI itself, if anything, with Open MPI's own complaint."""
-        if self._bridge.closed:
+        if self._context.closed:
             return None
         complaint, lost, finished = self._output.complaint(), self._rank_lost, self._all(self._finished)
         if self._killed and self._all(self._ready):
@@ -176,13 +177,13 @@ class Flight:
 
     def _adopt(self, report: m.Report) -> m.Report:
         """A soak's copy is planned when it fails. A soak ends with the step that did."""
-        soak, history = self._launch.soak, self._bridge.history
+        soak, history = self._launch.soak, self._context.history
         if soak is None or not isinstance(report, m.Outcome | m.Incident) or report.copy is None:
             return report
         if report.copy not in self._adopted and report.copy >= 0 and len(self._adopted) < 3 * len(soak.gpus):
             number = self._adopted[report.copy] = len(history.copies)
             self._awaited[number] = replace(soak_copy(soak, report.copy), id=number, step=number)
-            self._bridge.record(Planned((self._awaited[number],)))
+            self._context.record(Planned((self._awaited[number],)))
         return replace(report, copy=self._adopted.get(report.copy, -1))
 
     def _is_plausible(self, host: str, report: m.Report) -> bool:
@@ -197,7 +198,7 @@ class Flight:
                     and (not report.failure or report.failure.gpu in copy.ends)
                 )
             case m.Incident():
-                copies = self._bridge.history.copies
+                copies = self._context.history.copies
                 own = report.copy is None or (
                     0 <= report.copy < len(copies) and report.failure.gpu in copies[report.copy].ends
                 )
@@ -216,23 +217,23 @@ class Flight:
 
     def _handle(self, host: str, report: m.Report) -> bool:
         """True once the host has ended its part."""
-        bridge, report = self._bridge, self._adopt(report)
+        context, report = self._context, self._adopt(report)
         if not self._is_plausible(host, report):
-            bridge.expel(host, f"it sent a {type(report).__name__} that is not its to send")
+            context.expel(host, f"it sent a {type(report).__name__} that is not its to send")
             return False
         match report:
             case m.Outcome():
                 self._outcome(report)
             case m.Soaked():
-                bridge.record(report)
+                context.record(report)
                 self._progress.soaked(report)
             case Vitals():
                 own = tuple(each for each in report.gpus if f"{host}/{each.index}" in self._inventory.gpus)
-                bridge.record(Monitored(host, Vitals(own)))
+                context.record(Monitored(host, Vitals(own)))
                 self._progress.monitored(host, own)
             case m.Incident():
-                bridge.record(report)
-                bridge.log("stderr", f"{report.failure}\n")
+                context.record(report)
+                context.log("stderr", f"{report.failure}\n")
                 if ends_launch(report.failure):
                     self._rank_lost = self._rank_lost or report.failure
                     more_to_come = report.failure.error == m.HANG or report.failure.step == "mpi"
@@ -247,15 +248,15 @@ class Flight:
                 if self._all(self._finished):
                     self._end_within(_FINALIZE_LIMIT_S if self._mpirun_status is None else 0)
             case m.StartDaemon():
-                bridge.fleet.send(self._hosts_by_label[report.label], report)
+                context.fleet.send(self._hosts_by_label[report.label], report)
             case m.Exited():
                 self._exited(host, report)
             case m.Output():
-                bridge.log(report.stream, report.text)
+                context.log(report.stream, report.text)
                 self._output.add(host, report.text)
-            case m.Intruder() if not bridge.halted:
+            case m.Intruder() if not context.halted:
                 message = f"{host}: another process began to use a GPU during the run: {listed(report.processes)}."
-                bridge.note(finding("foreign-process", message, [host]))
+                context.note(finding("foreign-process", message, [host]))
             case m.LaunchEnded():
                 self._stuck_gpus += report.stuck_gpus
                 return True
@@ -263,14 +264,14 @@ class Flight:
 
     def _outcome(self, outcome: m.Outcome) -> None:
         copy = self._awaited.pop(outcome.copy)
-        self._bridge.record(outcome)
+        self._context.record(outcome)
         self._progress.count(failed=outcome.failure is not None and outcome.failure.error != m.WAIVED)
         what = f"{copy.testcase} {copy.source} -> {copy.destination}, executed by {copy.executor}"
         if outcome.failure is None:
             figure = f"{outcome.gb_per_s:.2f} GB/s" if outcome.gb_per_s else f"{outcome.latency_ns:.0f} ns"
-            self._bridge.log("stdout", f"{what}: {figure}\n")
+            self._context.log("stdout", f"{what}: {figure}\n")
         else:
-            self._bridge.log("stderr", f"{what}: {outcome.failure}\n")
+            self._context.log("stderr", f"{what}: {outcome.failure}\n")
 
     def _exited(self, host: str, report: m.Exited) -> None:
         name = "mpirun" if report.label is None else "the MPI daemon"
@@ -282,7 +283,10 @@ class Flight:
             self._mpirun_status = report.status
             self._end_within(0 if self._all(self._finished) or not self._ready else _EXIT_SETTLING_S)
         else:
-            self._bridge.fleet.send(self._launcher, report)
+            self._context.fleet.send(self._launcher, report)
             if report.status != 0:
                 self._trouble = self._trouble or f"{name} on {host} exited with status {report.status}"
                 self._end_within(_EXIT_SETTLING_S)
+
+
+keep_released_names(__name__)

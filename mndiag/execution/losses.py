@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
-from mndiag.execution.bridge import Bridge
+from mndiag.execution.context import RunContext
 from mndiag.findings import Exit, Finding, halts, statuses
 from mndiag.hosts.reach import Reach
 from mndiag.hosts.session import Closed, session_findings
@@ -18,10 +18,10 @@ _LATE_ANSWERS_S = 4.0
 
 
 class HostLosses:
-    def __init__(self, bridge: Bridge, reach: Reach, sockets: dict[str, str]) -> None:
+    def __init__(self, context: RunContext, reach: Reach, sockets: dict[str, str]) -> None:
         """`sockets` is the run's own table of the agents that have said welcome but not yet farewell."""
-        self._bridge = bridge
-        self._history = bridge.history
+        self._context = context
+        self._history = context.history
         self._reach = reach
         self._sockets = sockets
 
@@ -45,15 +45,15 @@ class HostLosses:
 
     def leave_out(self, findings: Iterable[Finding], during_launch: bool = False) -> bool:
         """Leave out the hosts that these findings refuse, and those whose sessions ended. False if none was."""
-        bridge, history = self._bridge, self._history
-        if not history.request.keep_going or bridge.interrupted:
+        context, history = self._context, self._history
+        if not history.request.keep_going or context.interrupted:
             return False
-        findings = [*self.findings_for(bridge.closed), *findings]
+        findings = [*self.findings_for(context.closed), *findings]
         if not (hosts := hosts_to_leave_out(findings, set(history.inventory().active_hosts) - history.left_out)):
             return False
         # Failed hardware is not among the causes: it is noted, and diagnosed, as on any other host.
         causes = [each for each in findings if each.where and named_hosts(each) <= hosts]
-        bridge.leave_out(hosts, (each for each in causes if statuses([each]) != {Exit.FAIL}), during_launch)
+        context.leave_out(hosts, (each for each in causes if statuses([each]) != {Exit.FAIL}), during_launch)
         if not history.launches:
             # Nothing was started there, so there is no clean-up to confirm.
             for host in hosts:
@@ -62,23 +62,23 @@ class HostLosses:
 
     def leave_out_after_network_check(self, findings: Iterable[Finding]) -> bool:
         """As `leave_out`. A loss cuts the check short, so the others' late answers are awaited and dropped."""
-        was_cut_short = bool(self._bridge.closed)
+        was_cut_short = bool(self._context.closed)
         if not self.leave_out(findings):
             return False
         if was_cut_short:
-            self._bridge.gather(self._bridge.fleet.hosts, lambda *_: False, _LATE_ANSWERS_S, _ONCE_HALTED_S)
+            self._context.gather(self._context.fleet.hosts, lambda *_: False, _LATE_ANSWERS_S, _ONCE_HALTED_S)
             self.leave_out(())
         return True
 
     def leave_out_after_launch(self, during_launch: bool) -> None:
         """Leave out the hosts that were lost, and make the others ready for a new launch."""
-        bridge = self._bridge
-        while bridge.closed and self.leave_out((), during_launch):
-            hosts = bridge.fleet.hosts
+        context = self._context
+        while context.closed and self.leave_out((), during_launch):
+            hosts = context.fleet.hosts
             for host in hosts:
-                bridge.fleet.send(host, EndLaunch())
-            silent = bridge.gather(
+                context.fleet.send(host, EndLaunch())
+            silent = context.gather(
                 hosts, lambda _, report: isinstance(report, LaunchEnded), _END_LAUNCH_LIMIT_S, _ONCE_HALTED_S
             )
             for host in silent:
-                bridge.expel(host, "its agent did not confirm the end of the launch")
+                context.expel(host, "its agent did not confirm the end of the launch")

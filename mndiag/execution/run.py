@@ -7,9 +7,10 @@ import time
 
 from msgspec.structs import replace
 
-from mndiag.execution.bridge import Bridge
+from mndiag.diagnostics.bandwidth.planning import next_action
 from mndiag.execution.connectivity import Connectivity, prove_connectivity
-from mndiag.execution.launch import Flight, Site
+from mndiag.execution.context import RunContext
+from mndiag.execution.launch import MpiLaunch, Site
 from mndiag.execution.losses import HostLosses
 from mndiag.execution.progress import Progress
 from mndiag.execution.signals import Signals
@@ -22,10 +23,10 @@ from mndiag.journal.evidence import Evidence
 from mndiag.journal.folder import RunFolder
 from mndiag.journal.history import History
 from mndiag.plan.pairs import plan_copies, plan_size, reference_copies
+from mndiag.released import keep_released_names
 from mndiag.request.names import fold, listed
 from mndiag.request.records import MOST_TRANSFERS
 from mndiag.request.undecodable import escaped
-from mndiag.result.moves import next_move
 from mndiag_workloads.host_report import HostReport
 from mndiag_workloads.messages import Begin, Farewell, Report, Simulation, Survey, Welcome
 from mndiag_workloads.mpi_settings import PORT_SETTINGS
@@ -67,11 +68,11 @@ class Run:
         self._fleet = fleet or Fleet(
             request.contacted_hosts, lambda host, stack: start_agent(host, request.users.get(host), access.reach, stack)
         )
-        self._bridge = Bridge(history, folder, self._fleet, signals)
+        self._context = RunContext(history, folder, self._fleet, signals)
         self._history = history
         self._sockets: dict[str, str] = {}
         self._holders: dict[str, str] = {}
-        self._losses = HostLosses(self._bridge, access.reach, self._sockets)
+        self._losses = HostLosses(self._context, access.reach, self._sockets)
         self._network = Connectivity(networks=access.networks)
 
     def carry_out(self) -> None:
@@ -80,25 +81,25 @@ class Run:
                 self._preflight()
                 if not self._access.reach.all_local:
                     self._check_network()
-            if not self._bridge.halted and not self._request.inventory_only:
+            if not self._context.halted and not self._request.inventory_only:
                 self._test()
         finally:
-            self.part()
+            self.shutdown()
             self._progress.is_finished = True
 
     def hand_over(self, history: History, folder: RunFolder) -> "Run":
         """A run of some of the surveyed hosts, which keeps their sessions and so their reservations."""
         hosts, first_host = history.request.hosts, self._access.first_host
         access = replace(self._access, first_host=first_host if first_host in hosts else hosts[0])
-        heir = Run(history, folder, access, self._signals, self._progress.branch(), self._fleet.hand_over(hosts))
+        rack = Run(history, folder, access, self._signals, self._progress.branch(), self._fleet.hand_over(hosts))
         for host in hosts:
-            heir._bridge.record(Surveyed(host, self._history.before[host]))
-            heir._sockets[host] = self._sockets.pop(host)
+            rack._context.record(Surveyed(host, self._history.before[host]))
+            rack._sockets[host] = self._sockets.pop(host)
             if host in self._holders:
-                heir._holders[host] = self._holders.pop(host)
-            if host in self._bridge.closed:
-                heir._bridge.closed[host] = self._bridge.closed.pop(host)
-        return heir
+                rack._holders[host] = self._holders.pop(host)
+            if host in self._context.closed:
+                rack._context.closed[host] = self._context.closed.pop(host)
+        return rack
 
     def _take_report(self, host: str, report: Report) -> bool:
         if isinstance(report, Welcome):
@@ -106,14 +107,14 @@ class Run:
             if report.held_by is not None:
                 self._holders[host] = report.held_by
         elif isinstance(report, HostReport) and host in self._sockets:
-            self._bridge.record(Surveyed(host, report))
+            self._context.record(Surveyed(host, report))
             return True
         return False
 
     def survey(self, straggler_s: float = math.inf) -> bool:
         """Wait for every host, whatever befalls the others, so that all problems are listed. False if interrupted."""
-        bridge, access = self._bridge, self._access
-        holder = f"run {bridge.folder.path.name}, started by {describe(os.getpid()).user} on {socket.gethostname()}"
+        context, access = self._context, self._access
+        holder = f"run {context.folder.path.name}, started by {describe(os.getpid()).user} on {socket.gethostname()}"
         for host in self._fleet.hosts:
             self._fleet.send(
                 host, Begin(host, escaped(holder), access.mpirun, access.simulation, not self._request.inventory_only)
@@ -122,19 +123,19 @@ class Run:
         greeted_at: dict[str, float] = {}
         answered, answered_at = 0, math.inf
         while waiting := [host for host in self._fleet.hosts if host not in self._history.before]:
-            if bridge.interrupted:
+            if context.interrupted:
                 return False
             if len(self._history.before) > answered or (answered and not self._fleet.has_dialled_all):
                 answered, answered_at = len(self._history.before), time.monotonic()
             for host in waiting if time.monotonic() - answered_at > straggler_s else ():
-                bridge.expel(host, f"it had sent no inventory {straggler_s:.0f} s after all the others")
+                context.expel(host, f"it had sent no inventory {straggler_s:.0f} s after all the others")
             for host in filter(self._fleet.has_agent, waiting):
                 if time.monotonic() - greeted_at.setdefault(host, time.monotonic()) > _SURVEY_LIMIT_S:
-                    bridge.expel(host, "its agent sent no inventory")
-            # A hall's heartbeats are too many to look over all hosts after each.
+                    context.expel(host, "its agent sent no inventory")
+            # Many racks' heartbeats are too many to look over all hosts after each.
             look_again_at = time.monotonic() + 0.25
             while (
-                (event := bridge.receive(0.25)) and not self._take_report(*event) and time.monotonic() < look_again_at
+                (event := context.receive(0.25)) and not self._take_report(*event) and time.monotonic() < look_again_at
             ):
                 pass
         return True
@@ -149,16 +150,16 @@ class Run:
         while self._losses.leave_out(findings):
             findings = self._losses.still_relevant(reserved + preflight(self._history.inventory()))
         for found in findings:
-            self._bridge.note(found)
+            self._context.note(found)
 
     def _check_network(self) -> None:
         """Prove that the hosts can connect to each other, and choose MPI's network."""
-        bridge = self._bridge
-        while not bridge.halted and (hosts := self._hosts_at_work()):
-            self._network = prove_connectivity(bridge, hosts, self._first_of(hosts), self._access.networks)
+        context = self._context
+        while not context.halted and (hosts := self._hosts_at_work()):
+            self._network = prove_connectivity(context, hosts, self._first_of(hosts), self._access.networks)
             if not self._losses.leave_out_after_network_check(self._network.findings):
                 for found in self._network.findings:
-                    bridge.note(found)
+                    context.note(found)
                 return
 
     def _hosts_at_work(self) -> list[str]:
@@ -169,53 +170,53 @@ class Run:
         return self._access.first_host if self._access.first_host in hosts else hosts[0]
 
     def _test(self) -> None:
-        bridge, history = self._bridge, self._history
+        context, history = self._context, self._history
         if (size := plan_size(history.inventory())) > MOST_TRANSFERS:
             message = f"The plan has up to {size:,} transfers, and the limit for one domain is {MOST_TRANSFERS:,}."
-            bridge.note(finding("too-large", message))
+            context.note(finding("too-large", message))
             return
         if not (copies := plan_copies(history.inventory())):
             return
-        bridge.record(Planned(copies))
+        context.record(Planned(copies))
         if references := reference_copies(history.inventory(), copies):
-            bridge.record(Planned(references))
-        bridge.deadline_at = time.monotonic() + self._request.deadline_s
-        if not self._launch_all() and bridge.overdue:
+            context.record(Planned(references))
+        context.deadline_at = time.monotonic() + self._request.deadline_s
+        if not self._launch_all() and context.overdue:
             message, remedy = f"The deadline of {self._request.deadline_s} s passed with work left.", None
             if self._request.parameters.soak_s == self._request.parameters.time_to_run_s:
                 remedy = "A soak has 60 s beyond its length for all else. See what slowed the hosts."
-            bridge.note(finding("deadline", message, remedy=remedy))
+            context.note(finding("deadline", message, remedy=remedy))
         self._progress.begin_soak(None)
         self._progress.phase = "reading counters"
         for host in self._fleet.hosts:
             self._fleet.send(host, Survey())
-        bridge.gather(self._fleet.hosts, self._take_report, _SURVEY_LIMIT_S, _SURVEY_BY_S)
+        context.gather(self._fleet.hosts, self._take_report, _SURVEY_LIMIT_S, _SURVEY_BY_S)
 
     def _launch_all(self) -> bool:
         """Launch until nothing is left to run. False if the run halted first."""
-        bridge, history = self._bridge, self._history
+        context, history = self._context, self._history
         sockets = self._sockets if self._access.reach.all_local else None
-        while (move := next_move(history, bridge.deadline_at - time.monotonic())) is not None:
-            if isinstance(move, Planned):
-                bridge.record(move)
+        while (action := next_action(history, context.deadline_at - time.monotonic())) is not None:
+            if isinstance(action, Planned):
+                context.record(action)
                 continue
-            if isinstance(move, Finding):
-                if not bridge.halted:
-                    bridge.note(move)
+            if isinstance(action, Finding):
+                if not context.halted:
+                    context.note(action)
                 return False
-            if bridge.halted:
+            if context.halted:
                 return False
             self._progress.phase = f"launch {len(history.launches) + 1}"
-            self._progress.expect(len(move.copies))
-            self._progress.begin_soak(move.soak)
+            self._progress.expect(len(action.copies))
+            self._progress.begin_soak(action.soak)
             earlier_launches = len(history.launches)
             site = Site(self._first_of(self._fleet.hosts), sockets, self._network.networks, self._network.mpi_settings)
-            finished = Flight(bridge, move, site, self._progress).fly()
+            finished = MpiLaunch(context, action, site, self._progress).run()
             self._losses.leave_out_after_launch(during_launch=len(history.launches) > earlier_launches)
-            if not (finished or bridge.halted or sockets) and self._should_check_network_again():
+            if not (finished or context.halted or sockets) and self._should_check_network_again():
                 # The network may have broken since it was proved. Without this, the next launch would only hang.
                 self._check_network()
-            if not finished and bridge.halted:
+            if not finished and context.halted:
                 return False
         return True
 
@@ -230,25 +231,30 @@ class Run:
             return False
         self._sockets.pop(host, None)
         if report.survivors:
-            self._bridge.note(finding("process-stuck", f"{host}: {listed(report.survivors)} survived SIGKILL.", [host]))
+            self._context.note(
+                finding("process-stuck", f"{host}: {listed(report.survivors)} survived SIGKILL.", [host])
+            )
         return True
 
-    def part(self) -> None:
-        bridge, lost = self._bridge, dict(self._bridge.closed)
+    def shutdown(self) -> None:
+        context, lost = self._context, dict(self._context.closed)
         self._fleet.hang_up()
-        bridge.gather(
+        context.gather(
             filter(self._fleet.has_agent, self._fleet.hosts), self._take_farewell, _FAREWELL_LIMIT_S, _FAREWELL_BY_S
         )
         for host in self._fleet.hosts:
             self._fleet.drop(host)
         if self._request.via_slurm and (
-            bridge.interrupted or any(each.code == "interrupted" for each in bridge.closed.values())
+            context.interrupted or any(each.code == "interrupted" for each in context.closed.values())
         ):
             # Slurm ends the agents with the job, and some may go before it has said why.
-            lost = {host: each for host, each in bridge.closed.items() if each.code == "interrupted"}
+            lost = {host: each for host, each in context.closed.items() if each.code == "interrupted"}
         for found in self._losses.findings_for(lost):
-            bridge.note(found)
+            context.note(found)
         if self._sockets and self._history.launches:
             message = f"{fold(self._sockets)}: it could not be confirmed that nothing of this run is left there."
-            bridge.note(finding("cleanup-unconfirmed", message, self._sockets))
-        bridge.note_interruption()
+            context.note(finding("cleanup-unconfirmed", message, self._sockets))
+        context.note_interruption()
+
+
+keep_released_names(__name__)

@@ -11,6 +11,7 @@ from mndiag.inventory.grouping import differing, grouped, ids
 from mndiag.inventory.preflight import check_selection, preflight
 from mndiag.inventory.records import Gpu, Inventory
 from mndiag.inventory.skus import HGX_SKUS
+from mndiag.released import keep_released_names
 from mndiag.request.names import fold, host_of, listed
 from mndiag.request.records import Request
 
@@ -86,7 +87,7 @@ def _shared_uuids(inventory: Inventory, domains: dict[str, list[str]]) -> Iterat
             yield finding("duplicate-uuid", f"{listed(ids(gpus))} have the same UUID, {uuid}.", ids(gpus))
 
 
-def check_hall(inventory: Inventory) -> Iterator[Finding]:
+def check_between_domains(inventory: Inventory) -> Iterator[Finding]:
     """What belongs to no one domain."""
     yield from check_selection(inventory)
     domains = _domains(inventory)
@@ -100,3 +101,6 @@ def check_hall(inventory: Inventory) -> Iterator[Finding]:
         explained = {host_of(place) for each in findings if each.code == "fabric-not-up" for place in each.where}
         if lone := [host for host in apart.active_hosts if host not in explained]:
             yield finding("lone-host", f"{fold(lone)}: in no NVLink domain with another host, and so not tested.", lone)
+
+
+keep_released_names(__name__)

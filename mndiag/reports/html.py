@@ -22,7 +22,7 @@ from mndiag.request.names import fold, host_of
 from mndiag.result.records import BaselineResult, Culprit, DomainResult, Result, Total, Transfer
 from mndiag_workloads.testcases import BY_NAME, short_name
 
-# The other racks of a hall are folded by host, which keeps the file to a few MB.
+# The other racks of a multi-rack run are folded by host, which keeps the file to a few MB.
 _MOST_RACKS_UNFOLDED = 4
 
 

@@ -1,4 +1,4 @@
-"""Hosts in brief: those that are alike on one line, and a hall's racks on one each."""
+"""Summarise the hosts. Hosts that are alike share a line, and each rack of a multi-rack run has one."""
 
 import os
 from collections import Counter

@@ -9,6 +9,7 @@ from mndiag.journal.entries import Planned
 from mndiag.journal.evidence import Evidence
 from mndiag.journal.history import cell
 from mndiag.plan.recovery import out_of_reach
+from mndiag.released import keep_released_names
 from mndiag.request.names import host_of
 from mndiag.result.analysis import Analysis
 from mndiag.result.localise import FAILURES_TO_CONVICT_PAIR, PARTNERS_TO_CONVICT, PASSES_TO_CLEAR, Explanation, role
@@ -17,7 +18,7 @@ from mndiag_workloads.testcases import BY_NAME
 
 _WAVES = 3
 
-Wish = tuple[str, str, str]
+WantedCopy = tuple[str, str, str]
 
 
 class _Inquiry:
@@ -51,7 +52,7 @@ class _Inquiry:
             key=lambda each: (each in self._accused, each not in self._proven, host_of(each) == home, self._uses[each]),
         )
 
-    def _against(self, gpu: str, partners: list[str], roles: list[tuple[str, bool]]) -> Iterator[Wish]:
+    def _against(self, gpu: str, partners: list[str], roles: list[tuple[str, bool]]) -> Iterator[WantedCopy]:
         for partner, (testcase, executes) in zip(partners, itertools.cycle(roles)):
             self._uses[partner] += 1
             self._tried[gpu].add(partner)
@@ -68,7 +69,7 @@ class _Inquiry:
                 suspects |= {gpu: accused for gpu in self._gpus if host_of(gpu) == host_of(accused)}
         return {gpu: model for gpu, model in suspects.items() if gpu not in self._out}
 
-    def _wishes(self, gpu: str, model: str, doubt: Explanation, wave: int) -> list[Wish]:
+    def _wanted_for(self, gpu: str, model: str, doubt: Explanation, wave: int) -> list[WantedCopy]:
         # In the role that it failed in, and if there is a choice, one that spares its own rank.
         testcase, executes = min(
             (role(copy, model) for copy in doubt.copies if model in copy.ends), key=lambda each: each[1]
@@ -82,15 +83,15 @@ class _Inquiry:
             return []
         good = [each for each in partners if each in self._proven and each not in self._accused]
         chosen = list(itertools.islice(itertools.cycle(good), PASSES_TO_CLEAR))
-        wishes = list(
+        wanted = list(
             self._against(gpu, chosen, [(testcase, executes), (testcase, executes), (testcase, not executes)])
         )
         if doubt.kind == "pair" and gpu == doubt.where[0] and not doubt.intermittent:
-            wishes += [cell(doubt.copies[0])] * max(FAILURES_TO_CONVICT_PAIR - len(doubt.copies), 3)
-        return wishes
+            wanted += [cell(doubt.copies[0])] * max(FAILURES_TO_CONVICT_PAIR - len(doubt.copies), 3)
+        return wanted
 
-    def wishes(self) -> dict[tuple[str, str], list[Wish]]:
-        wanted: dict[tuple[str, str], list[Wish]] = {}
+    def wanted_copies(self) -> dict[tuple[str, str], list[WantedCopy]]:
+        wanted: dict[tuple[str, str], list[WantedCopy]] = {}
         for doubt in self._explanations:
             if doubt.certain or not self._out.isdisjoint(doubt.where):
                 continue
@@ -99,16 +100,16 @@ class _Inquiry:
                 if (
                     wave < (1 if doubt.kind == "fabric" else _WAVES)
                     and (doubt.symptom, gpu) not in wanted
-                    and (wishes := self._wishes(gpu, model, doubt, wave))
+                    and (copies := self._wanted_for(gpu, model, doubt, wave))
                 ):
-                    wanted[doubt.symptom, gpu] = wishes
+                    wanted[doubt.symptom, gpu] = copies
         return wanted
 
 
-def _next_wave(analysis: Analysis) -> tuple[Suspicions, list[Wish]]:
-    """The wishes for each suspicion, and plain repeats. Failures come first: speed needs partners that work."""
+def _next_wave(analysis: Analysis) -> tuple[Suspicions, list[WantedCopy]]:
+    """The copies for each suspicion, and plain repeats. Failures come first: speed needs partners that work."""
     evidence, weighed = analysis.evidence, analysis.weighed
-    suspicions = _Inquiry(evidence, weighed.leads).wishes() if weighed.leads else {}
+    suspicions = _Inquiry(evidence, weighed.leads).wanted_copies() if weighed.leads else {}
     planned = set(map(cell, evidence.history.copies[len(evidence.history.planned) :]))
     repeats = [cell(copy) for copy in weighed.repeats if cell(copy) not in planned]
     if suspicions or repeats:
@@ -119,16 +120,19 @@ def _next_wave(analysis: Analysis) -> tuple[Suspicions, list[Wish]]:
     if repeats := remeasuring.cells():
         return {}, repeats
     pairs = [each for each in analysis.slowness if each.kind == "pair" and not each.certain]
-    return _Inquiry(evidence, weighed.leads + pairs).wishes() if pairs else {}, []
+    return _Inquiry(evidence, weighed.leads + pairs).wanted_copies() if pairs else {}, []
 
 
 def next_confirmations(analysis: Analysis) -> Planned | None:
     suspicions, repeats = _next_wave(analysis)
-    wishes = repeats + [wish for each in suspicions.values() for wish in each]
-    numbered = enumerate(wishes, len(analysis.history.copies))
+    wanted = repeats + [copy for each in suspicions.values() for copy in each]
+    numbered = enumerate(wanted, len(analysis.history.copies))
     copies = tuple(BY_NAME[testcase].copy(number, executor, peer) for number, (testcase, executor, peer) in numbered)
     return Planned(copies, tuple(suspicions)) if copies else None
 
 
 def confirmations(evidence: Evidence) -> Planned | None:
     return next_confirmations(Analysis(evidence))
+
+
+keep_released_names(__name__)

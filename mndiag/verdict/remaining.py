@@ -13,11 +13,11 @@ from mndiag.plan.recovery import given_up
 from mndiag.request.names import host_of
 from mndiag.request.records import Repeat, Request, RetestNeeds
 from mndiag.result.acceptance import held_to
-from mndiag.result.judge import judge
 from mndiag.result.records import Result
 from mndiag.result.speed import Speed
 from mndiag.result.still_open import conditions_left_out, open_work
 from mndiag.result.transfers import Tally
+from mndiag.verdict.judge import judge
 from mndiag_workloads.messages import WAIVED
 
 # A part that failed now and then gets enough transfers to escape with at most this probability.

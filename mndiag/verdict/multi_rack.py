@@ -13,8 +13,8 @@ from mndiag.request.names import fold, host_of
 from mndiag.request.records import Request
 from mndiag.result.acceptance import held_to
 from mndiag.result.culprits import hosts_to_drain, lost_gpus, with_directions
-from mndiag.result.judge import by_severity, decide, ending_findings, outline
 from mndiag.result.records import DomainResult, Pairs, Result, Status
+from mndiag.verdict.judge import by_severity, decide, ending_findings, outline
 from mndiag_workloads.testcases import short_name
 
 # Healthy racks differ more than the GPUs of one rack do. This is still less than one link of 18.
@@ -81,7 +81,7 @@ def _with_one_note(findings: list[Finding], racks: list[Result]) -> list[Finding
     return [*(each for each in findings if each.code != "host-left-out"), left_out_note(hosts)]
 
 
-def judge_hall(history: History, run_dir: str | None, results: Mapping[str, Result]) -> Result:
+def judge_multi_rack(history: History, run_dir: str | None, results: Mapping[str, Result]) -> Result:
     """`results` are by the domain's folder. A domain that lacks one was cut short before it could write any."""
     request, domains = history.request, []
     racks = [results[domain.folder] for domain in history.domains if domain.folder in results]
@@ -107,7 +107,7 @@ def judge_hall(history: History, run_dir: str | None, results: Mapping[str, Resu
     if request.keep_going:
         findings = _with_one_note(findings, racks)
     pairs = Pairs(*(sum(getattr(rack.pairs, count) for rack in racks) for count in Pairs.__struct_fields__))
-    # A rack that was skipped qualifies nothing, so the others' pairs must not make the hall pass.
+    # A rack that was skipped qualifies nothing, so the others' pairs must not make the whole run pass.
     judged = replace(pairs, passed=0) if any(rack.status == "Skip" for rack in racks) else pairs
     excused = sum(rack.pairs.untested for rack in racks if rack.complete)
     verdict, status, complete = decide(findings, judged, excused, request.inventory_only)

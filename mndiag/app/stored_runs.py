@@ -12,8 +12,8 @@ from mndiag.request.names import fold, listed
 from mndiag.request.parameters import Parameters
 from mndiag.request.records import Baseline
 from mndiag.request.undecodable import escaped
-from mndiag.result.remaining import Retest, remaining_work
 from mndiag.result.speed import Speed
+from mndiag.verdict.remaining import Retest, remaining_work
 from mndiag_workloads.testcases import BY_NAME
 
 __all__ = ["Retest", "read_baseline", "read_retest"]
@@ -44,7 +44,7 @@ def read_retest(run_dir: str, simulated: bool, strict: bool = False) -> Retest:
 
 def read_baseline(run_dir: str, simulated: bool, parameters: Parameters) -> Baseline:
     """Read a stored run's rates and its verdict."""
-    from mndiag.cli.conduct import judge_stored
+    from mndiag.app.recorded_run import judge_stored
 
     return replace(_rates(run_dir, simulated, parameters), status=judge_stored(run_dir).status)
 

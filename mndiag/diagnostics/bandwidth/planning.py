@@ -50,7 +50,7 @@ def _next_soak(analysis: Analysis, left_s: float) -> Soak | None:
     return None
 
 
-def next_move(history: History, left_s: float) -> Launch | Planned | Finding | None:
+def next_action(history: History, left_s: float) -> Launch | Planned | Finding | None:
     """A launch, more copies to plan, or the reason to give up. `left_s` is the time to the deadline."""
     evidence = Evidence(history)
     if (launch := next_launch(evidence)) is None:

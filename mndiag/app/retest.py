@@ -6,7 +6,7 @@ from mndiag.findings import Refusal
 from mndiag.request.names import host_of, listed
 from mndiag.request.parameters import Parameters, default_size_mib
 from mndiag.request.records import SMALLEST_JUDGED_MIB, Request
-from mndiag.result.remaining import Retest
+from mndiag.verdict.remaining import Retest
 from mndiag_workloads.testcases import BY_NAME
 
 

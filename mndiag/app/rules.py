@@ -3,19 +3,19 @@
 An option outranks the policy, and both outrank what a retest inherits.
 """
 
-from argparse import Namespace
 from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from mndiag.cli.earlier import read_baseline
-from mndiag.cli.numbers import decimal_option, whole_option
+from mndiag.app.numbers import decimal_option, whole_option
+from mndiag.app.options import Options
+from mndiag.app.stored_runs import read_baseline
 from mndiag.findings import Finding, Refusal, finding
 from mndiag.request.policy import Policy
 from mndiag.request.records import SMALLEST_JUDGED_MIB, Baseline, Request
 from mndiag.request.undecodable import escaped
 from mndiag.request.wiring import read_wiring
-from mndiag.result.remaining import Retest
+from mndiag.verdict.remaining import Retest
 from mndiag_workloads.testcases import BY_NAME
 
 
@@ -39,7 +39,7 @@ def _check_limits_apply(request: Request, has_baseline: bool) -> None:
         raise Refusal("bad-parameter", message)
 
 
-def _baseline(options: Namespace, request: Request, earlier: Request | None) -> Baseline | None:
+def _baseline(options: Options, request: Request, earlier: Request | None) -> Baseline | None:
     inherited = earlier.baseline if earlier and options.baseline is None else None
     run_dir = inherited.run_dir if inherited else options.baseline
     _check_limits_apply(request, run_dir is not None)
@@ -67,7 +67,7 @@ def _inherited(request: Request, retest: Retest) -> Request:
     )
 
 
-def with_rules(request: Request, options: Namespace, policy: Policy | None, retest: Retest | None) -> Request:
+def with_rules(request: Request, options: Options, policy: Policy | None, retest: Retest | None) -> Request:
     """Add the rules to a request. `policy` is the one that this command states, if any."""
     if retest:
         request = _inherited(request, retest)

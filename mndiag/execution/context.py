@@ -17,7 +17,7 @@ from mndiag_workloads.messages import Report
 _MOST_LOG_BYTES = 256 << 20
 
 
-class Bridge:
+class RunContext:
     def __init__(self, history: History, folder: RunFolder, fleet: Fleet, signals: Signals) -> None:
         self.history = history
         self.folder = folder

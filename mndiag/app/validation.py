@@ -3,18 +3,18 @@
 import os
 import re
 import secrets
-from argparse import Namespace
 from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import NamedTuple, cast
 
 from msgspec.structs import replace
 
-from mndiag.cli.earlier import read_retest
-from mndiag.cli.numbers import decimal_option, whole_option
-from mndiag.cli.places import parse_places
-from mndiag.cli.retest import as_retest, inherited_parameters
-from mndiag.cli.rules import notes_on_rules, with_rules
+from mndiag.app.numbers import decimal_option, whole_option
+from mndiag.app.options import Options
+from mndiag.app.places import parse_places
+from mndiag.app.retest import as_retest, inherited_parameters
+from mndiag.app.rules import notes_on_rules, with_rules
+from mndiag.app.stored_runs import read_retest
 from mndiag.findings import Finding, Refusal, finding, quoted, suggestion
 from mndiag.inventory.skus import SKUS_BY_NAME
 from mndiag.request.hostlist import Host, parse_host_list, read_host_file
@@ -24,7 +24,7 @@ from mndiag.request.policy import Policy, read_policy
 from mndiag.request.records import SMALLEST_JUDGED_MIB, Request, Schedule, default_schedule
 from mndiag.request.scenario import Rehearsal, load_scenario
 from mndiag.request.undecodable import escaped
-from mndiag.result.remaining import Retest
+from mndiag.verdict.remaining import Retest
 
 _DEFAULT_SOAK_S = 60
 
@@ -84,7 +84,7 @@ def _first_host(address: str, hosts: tuple[str, ...]) -> str:
     )
 
 
-def _reach_options(options: Namespace, earlier: Request | None) -> tuple[str, ...]:
+def _reach_options(options: Options, earlier: Request | None) -> tuple[str, ...]:
     given = [
         ("--simulate", options.simulate),
         ("--ssh-config", options.ssh_config),
@@ -95,11 +95,11 @@ def _reach_options(options: Namespace, earlier: Request | None) -> tuple[str, ..
     return tuple(escaped(word) for option in given if option[1] is not None for word in option)
 
 
-def named_hosts(options: Namespace) -> tuple[Host, ...] | None:
+def named_hosts(options: Options) -> tuple[Host, ...] | None:
     if options.ssh_config not in (None, "none") and not os.access(options.ssh_config, os.R_OK):
         raise Refusal("bad-parameter", f"Cannot read the SSH configuration {quoted(options.ssh_config)}.")
-    if options.hostList is not None:
-        return parse_host_list(options.hostList)
+    if options.host_list is not None:
+        return parse_host_list(options.host_list)
     return None if options.hostfile is None else read_host_file(options.hostfile)
 
 
@@ -109,14 +109,14 @@ def slurm_hosts() -> tuple[Host, ...] | None:
     return parse_host_list(names, "SLURM_JOB_NODELIST") if names else None
 
 
-def _work(options: Namespace, retest: Retest | None, policy: Policy, strict: bool) -> tuple[Parameters, list[str]]:
+def _work(options: Options, retest: Retest | None, policy: Policy, strict: bool) -> tuple[Parameters, list[str]]:
     """The parameters, and the keys that change nothing."""
     if options.command == "accept":
         soak_s = whole_option("--soak", options.soak)
         if soak_s is not None and not 0 < soak_s < 2**31:
             raise Refusal("bad-parameter", f"--soak is {soak_s}; it takes from 1 to {2**31 - 1} seconds.")
         return acceptance_parameters(options.parameters, soak_s or policy.soak_s or _DEFAULT_SOAK_S)
-    items = options.parameters + ([] if options.gpuPairs is None else [f"{RUN_NAME}.gpuPairs={options.gpuPairs}"])
+    items = options.parameters + ([] if options.gpu_pairs is None else [f"{RUN_NAME}.gpuPairs={options.gpu_pairs}"])
     earlier = inherited_parameters(retest, strict) if retest else None
     parameters, ignored = parse_parameters(options.run, items, earlier, strict)
     if earlier and not set(earlier.soak_testcases) <= set(parameters.soak_testcases):
@@ -128,7 +128,7 @@ def _work(options: Namespace, retest: Retest | None, policy: Policy, strict: boo
     return parameters, ignored
 
 
-def _schedule(options: Namespace, retest: Retest | None, parameters: Parameters) -> Schedule:
+def _schedule(options: Options, retest: Retest | None, parameters: Parameters) -> Schedule:
     if options.schedule is not None:
         return cast(Schedule, options.schedule)
     if retest is None:
@@ -151,7 +151,7 @@ def _notes(hosts: tuple[Host, ...], ignored_keys: list[str], parameters: Paramet
     return notes
 
 
-def validate(options: Namespace) -> Validated:
+def validate(options: Options) -> Validated:
     simulated, is_acceptance = options.simulate is not None, options.command == "accept"
     policy = read_policy(options.policy) if options.policy is not None else Policy() if is_acceptance else None
     strict = options.strict or policy is not None
@@ -206,7 +206,7 @@ def validate(options: Namespace) -> Validated:
         request,
         notes,
         rehearsal,
-        _first_host(options.hostEngineAddress, names),
+        _first_host(options.host_engine_address, names),
         log_dir,
         _networks(options.mpi_network),
     )

@@ -15,7 +15,7 @@ from mndiag.execution.progress import Progress
 from mndiag.execution.run import Access, Run
 from mndiag.execution.signals import Signals
 from mndiag.findings import Finding, Refusal, finding
-from mndiag.inventory.domains import check_hall, divide
+from mndiag.inventory.domains import check_between_domains, divide
 from mndiag.journal.entries import FORMAT, Divided, Domain, Ended, Entry, Noted, Opened
 from mndiag.journal.folder import RESULT, RunFolder, read_history, record
 from mndiag.journal.history import History
@@ -25,11 +25,11 @@ from mndiag.reports.nvbandwidth import render_nvbandwidth
 from mndiag.reports.text import render_text
 from mndiag.request.records import Request
 from mndiag.request.undecodable import escaped, escaped_finding
-from mndiag.result.hall import judge_hall
-from mndiag.result.judge import judge
 from mndiag.result.records import Result
+from mndiag.verdict.judge import judge
+from mndiag.verdict.multi_rack import judge_multi_rack
 
-# A hall does not wait for its last hosts longer than this after the others. Registering with the fabric may take 15 s.
+# How long a multi-rack run waits for its last hosts, after the others. Registering with the fabric may take 15 s.
 _STRAGGLER_S = 20.0
 # Simulated hosts all run on this machine, which cannot start the ranks of a hundred servers at once.
 _MOST_LOCAL_DOMAINS = 6
@@ -41,8 +41,8 @@ def _in_turn(turns: threading.Semaphore, run: Run) -> None:
 
 
 def _judge(history: History, run_dir: str | None, racks: dict[str, Result]) -> Result:
-    is_hall = history.request.per_domain and history.request.reason_to_skip is None
-    return judge_hall(history, run_dir, racks) if is_hall else judge(history, run_dir)
+    is_multi_rack = history.request.per_domain and history.request.reason_to_skip is None
+    return judge_multi_rack(history, run_dir, racks) if is_multi_rack else judge(history, run_dir)
 
 
 def judge_stored(run_dir: str) -> Result:
@@ -53,7 +53,7 @@ def judge_stored(run_dir: str) -> Result:
     return _judge(history, run_dir, racks)
 
 
-class Conduct:
+class RecordedRun:
     """Its `result` and `text` are there once `through` has returned."""
 
     result: Result
@@ -113,18 +113,18 @@ class Conduct:
             else:
                 run.carry_out()
 
-    def through_rack(self, name: str, rack: "Conduct", work: Callable[[], None]) -> None:
+    def through_rack(self, name: str, rack: "RecordedRun", work: Callable[[], None]) -> None:
         rack.through(work)
         self._racks[name] = rack.result
 
-    def _side_by_side(self, hall: Run, all_local: bool) -> None:
+    def _side_by_side(self, whole: Run, all_local: bool) -> None:
         """After one inventory of all hosts, each rack has a thread, a journal and a deadline of its own."""
         threads = []
         try:
-            if not hall.survey(_STRAGGLER_S):
+            if not whole.survey(_STRAGGLER_S):
                 return
             inventory = self.history.inventory()
-            for found in check_hall(inventory):
+            for found in check_between_domains(inventory):
                 self._record(Noted(found))
             if any(each.code in ("unknown-gpu", "too-large") for each in self.history.findings):
                 return
@@ -136,12 +136,12 @@ class Conduct:
             turns = threading.Semaphore(_MOST_LOCAL_DOMAINS if all_local else len(domains))
             for domain, (_, request) in zip(domains, requests, strict=True):
                 folder = RunFolder(self._folder.path, request.parameters.run, domain.folder)
-                rack = Conduct(request, folder)
-                run = hall.hand_over(rack.history, folder)
+                rack = RecordedRun(request, folder)
+                run = whole.hand_over(rack.history, folder)
                 work = partial(_in_turn, turns, run)
                 threads.append(threading.Thread(target=self.through_rack, args=(domain.folder, rack, work)))
                 threads[-1].start()
         finally:
-            hall.part()
+            whole.shutdown()
             for thread in threads:
                 thread.join()

@@ -1,0 +1,1 @@
+"""The application: from options to a request, and from a request to a run folder and its Result."""

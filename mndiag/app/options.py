@@ -1,0 +1,56 @@
+"""What the user asked for, before any of it is checked."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any, Self
+
+# The options that keep dcgmi's spelling on the command line.
+_DCGMI_NAMES = {"host_list": "hostList", "gpu_pairs": "gpuPairs", "host_engine_address": "hostEngineAddress"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """One field for each long option. Numbers are still text, so that every caller gets the same checks."""
+
+    # run, accept, inventory or stage.
+    command: str = "run"
+
+    host_list: str | None = None
+    hostfile: str | None = None
+    ssh_config: str | None = None
+    remote_python: str | None = None
+    simulate: str | None = None
+    host_engine_address: str = "localhost"
+    mpi_network: str | None = None
+
+    allow_sku: list[str] = field(default_factory=list)
+    exclude: list[str] = field(default_factory=list)
+    focus: list[str] = field(default_factory=list)
+    per_domain: bool = False
+    keep_going: bool = False
+
+    run: str | None = None
+    parameters: list[str] = field(default_factory=list)
+    gpu_pairs: str | None = None
+    schedule: str | None = None
+    soak: str | None = None
+    retest: str | None = None
+    seed: str | None = None
+    step_timeout: str | None = None
+
+    strict: bool = False
+    policy: str | None = None
+    wiring: str | None = None
+    baseline: str | None = None
+    expect_gpus: str | None = None
+    min_bandwidth: str | None = None
+    max_deviation: str | None = None
+
+    dry_run: bool = False
+    log_dir: str | None = None
+
+    @classmethod
+    def from_command_line(cls, parsed: Mapping[str, Any]) -> Self:
+        """Take the options out of argparse's values. Those that concern only the output stay behind."""
+        names = {each.name: _DCGMI_NAMES.get(each.name, each.name) for each in fields(cls)}
+        return cls(**{name: parsed[key] for name, key in names.items() if key in parsed})

@@ -1,0 +1,40 @@
+"""Tables of named parts, to which other packages can add."""
+
+import pkgutil
+from collections.abc import Mapping
+from typing import Generic, TypeVar, cast
+
+_Part = TypeVar("_Part")
+
+
+class Registry(Generic[_Part]):
+    """Finds a part by name: among the built-in ones, those registered, and then the entry points of `group`.
+
+    A built-in part is given as "module:name", and imported when it is first needed.
+    """
+
+    def __init__(self, group: str, built_in: Mapping[str, str]) -> None:
+        self._group = group
+        self._built_in = built_in
+        self._registered: dict[str, _Part] = {}
+
+    def register(self, name: str, part: _Part) -> None:
+        """Add a part for this process. A built-in part cannot be replaced."""
+        if name in self._built_in:
+            raise ValueError(f"{name!r} is built in")
+        self._registered[name] = part
+
+    def find(self, name: str) -> _Part | None:
+        if name in self._registered:
+            return self._registered[name]
+        place = self._built_in.get(name) or self._installed().get(name)
+        return None if place is None else cast(_Part, pkgutil.resolve_name(place))
+
+    def names(self) -> list[str]:
+        return list(dict.fromkeys((*self._built_in, *self._registered, *self._installed())))
+
+    def _installed(self) -> dict[str, str]:
+        # This import is slow, and a run of built-in parts does not need it.
+        from importlib.metadata import entry_points
+
+        return {each.name: each.value for each in entry_points(group=self._group)}

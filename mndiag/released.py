@@ -1,0 +1,91 @@
+"""Serve the released names that have since moved. Nothing in mndiag uses them.
+
+A program written against a release keeps working, so every public name stays importable from its old module.
+"""
+
+import importlib
+import pkgutil
+import sys
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+# By old module. "*" names the module that now has all its other names. `Class.old` gives a method a second name.
+MOVED: dict[str, dict[str, str]] = {
+    "mndiag.cli.conduct": {"*": "mndiag.app.recorded_run", "Conduct": "mndiag.app.recorded_run:RecordedRun"},
+    "mndiag.cli.earlier": {"*": "mndiag.app.stored_runs"},
+    "mndiag.cli.validation": {
+        "*": "mndiag.app.validation",
+        "named_hosts": "mndiag.released:named_hosts",
+        "validate": "mndiag.released:validate",
+    },
+    "mndiag.execution.bridge": {"Bridge": "mndiag.execution.context:RunContext"},
+    "mndiag.execution.launch": {"Flight": "mndiag.released:Flight"},
+    "mndiag.execution.run": {"Run.part": "mndiag.execution.run:Run.shutdown"},
+    "mndiag.inventory.domains": {"check_hall": "mndiag.inventory.domains:check_between_domains"},
+    "mndiag.result.confirmation": {"Wish": "mndiag.result.confirmation:WantedCopy"},
+    "mndiag.result.hall": {"judge_hall": "mndiag.verdict.multi_rack:judge_multi_rack"},
+    "mndiag.result.judge": {"*": "mndiag.verdict.judge"},
+    "mndiag.result.moves": {"next_move": "mndiag.diagnostics.bandwidth.planning:next_action"},
+}
+
+
+# The names whose calls have changed too. They look their successors up by name, so that this module imports none.
+
+
+def _options(parsed: object) -> Any:
+    return pkgutil.resolve_name("mndiag.app.options:Options").from_command_line(vars(parsed))
+
+
+def named_hosts(options: object) -> Any:
+    return pkgutil.resolve_name("mndiag.app.validation:named_hosts")(_options(options))
+
+
+def validate(options: object) -> Any:
+    return pkgutil.resolve_name("mndiag.app.validation:validate")(_options(options))
+
+
+class Flight:
+    def __init__(self, bridge: object, launch: object, site: object, progress: object) -> None:
+        self._launch = pkgutil.resolve_name("mndiag.execution.launch:MpiLaunch")(bridge, launch, site, progress)
+
+    def fly(self) -> bool:
+        return bool(self._launch.run())
+
+
+def keep_released_names(module_name: str) -> None:
+    """Give a module its old names. A module that still exists calls this on its last line."""
+    module, names = sys.modules[module_name], MOVED[module_name]
+
+    def find(name: str) -> Any:
+        if name == "__all__" and "*" in names:
+            found = {*vars(importlib.import_module(names["*"])), *names}
+            return sorted(each for each in found if each.isidentifier() and not each.startswith("_"))
+        if name in names:
+            return pkgutil.resolve_name(names[name])
+        if "*" in names and not name.startswith("__"):
+            return getattr(importlib.import_module(names["*"]), name)
+        raise AttributeError(f"module {module_name!r} has no attribute {name!r}")
+
+    vars(module)["__getattr__"] = find
+    for old, new in names.items():
+        owner, dot, method = old.partition(".")
+        if dot:
+            setattr(getattr(module, owner), method, pkgutil.resolve_name(new))
+
+
+class _MovedModules:
+    """An importer for the modules that no longer have a file. Python asks it last."""
+
+    def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
+        return ModuleSpec(name, self) if name in MOVED else None  # type: ignore[arg-type]
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        keep_released_names(module.__name__)
+
+
+def serve_moved_modules() -> None:
+    sys.meta_path.append(_MovedModules())

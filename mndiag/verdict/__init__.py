@@ -1,0 +1,1 @@
+"""From a journal to a verdict, for one rack or several."""
