@@ -92,7 +92,7 @@ def _reach_options(options: Options, earlier: Request | None) -> tuple[str, ...]
     ]
     given += [("--mpi-network", options.mpi_network)]
     given += [("--allow-sku", sku) for sku in options.allow_sku or (earlier.skus if earlier else ())]
-    return tuple(escaped(word) for option in given if option[1] is not None for word in option)
+    return tuple(escaped(word) for option, value in given if value is not None for word in (option, value))
 
 
 def named_hosts(options: Options) -> tuple[Host, ...] | None:
@@ -166,7 +166,7 @@ def validate(options: Options) -> Validated:
     if hosts is None and allocation is None and not simulated:
         raise Refusal("usage", "Name the hosts with --hostList or --hostfile, or try --simulate healthy.")
     parameters, ignored_keys = _work(options, retest, policy or Policy(), strict)
-    rehearsal = load_scenario(options.simulate, hosts, allocation) if simulated else None
+    rehearsal = load_scenario(options.simulate, hosts, allocation) if options.simulate is not None else None
     hosts = rehearsal.hosts if rehearsal else hosts or allocation or ()
     names = tuple(host.name for host in hosts)
     seed = whole_option("--seed", options.seed)

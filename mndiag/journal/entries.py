@@ -84,6 +84,8 @@ class Landed(Message, frozen=True):
     trouble: str | None = None
     # GPUs whose ranks outlived SIGKILL.
     stuck_gpus: tuple[str, ...] = ()
+    # Set when mpirun's exit is the trouble.
+    mpirun_status: int | None = None
 
 
 class Ended(Message, frozen=True):
