@@ -1,4 +1,4 @@
-"""A whole run in one process: the real planner and judge, with the fault model in place of ranks."""
+"""A whole run in one process: the real run loop, planner and judge, with the fault model in place of ranks."""
 
 import itertools
 import math
@@ -7,12 +7,11 @@ import statistics
 from msgspec.structs import replace
 
 from mndiag import __version__
-from mndiag.diagnostics.bandwidth.planning import next_action
+from mndiag.execution.loop import run_diagnostics
 from mndiag.findings import Finding, halts
 from mndiag.inventory.preflight import preflight
-from mndiag.journal.entries import FORMAT, Ended, Landed, Launched, Noted, Opened, Planned, Surveyed
+from mndiag.journal.entries import FORMAT, Ended, Entry, Landed, Launched, Noted, Opened, Planned, Surveyed
 from mndiag.journal.history import History
-from mndiag.plan.pairs import plan_copies, reference_copies
 from mndiag.plan.schedule import Launch
 from mndiag.request.parameters import acceptance_parameters, parse_parameters
 from mndiag.request.policy import Policy
@@ -44,7 +43,12 @@ def make_acceptance_request(hosts: int, policy: Policy, **options: object) -> Re
     return replace(request, parameters=acceptance_parameters([], soak_s=3)[0])
 
 
-class _Table:
+class _ModelLauncher:
+    """Stands in for the hosts. It has no deadline."""
+
+    halted = False
+    left_s = math.inf
+
     def __init__(self, scenario: Scenario, request: Request) -> None:
         self.history = History(Opened(FORMAT, __version__, "", request))
         self._scenario = scenario
@@ -85,7 +89,13 @@ class _Table:
             if loaded_s >= soak.seconds and number >= 3:
                 return
 
-    def fly(self, launch: Launch) -> None:
+    def record(self, entry: Entry) -> None:
+        self.history.add(entry)
+
+    def note(self, found: Finding) -> None:
+        raise RuntimeError(f"the planner gave up: {found.message}")
+
+    def launch(self, launch: Launch) -> bool:
         """As the ranks would, but one copy after another. The rates of shared steps mean nothing."""
         add, number = self.history.add, len(self.history.launches) + 1
         copies = launch.copies
@@ -118,28 +128,24 @@ class _Table:
                     idle.add(gpu)
                     add(Incident(Failure(gpu, "idle", model.STICKY_ERROR, sticky=True)))
         add(Landed(started=True))
+        return True
 
 
 def survey(scenario: Scenario, request: Request) -> History:
-    table = _Table(scenario, request)
+    table = _ModelLauncher(scenario, request)
     table.survey()
     return table.history
 
 
 def play(scenario: Scenario, request: Request, short_of: str = "") -> History:
     """`short_of` is a GPU that its host does not show at all."""
-    table = _Table(scenario, request)
+    table = _ModelLauncher(scenario, request)
     history = table.history
     table.survey(short_of)
     for found in preflight(history.inventory()):
         history.add(Noted(found))
-    if ready := not halts(history.findings):
-        history.add(Planned(plan_copies(history.inventory())))
-        history.add(Planned(reference_copies(history.inventory(), history.planned)))
-    while ready and (move := next_action(history, math.inf)) is not None:
-        if isinstance(move, Finding):
-            raise RuntimeError("the planner makes no progress")
-        (history.add if isinstance(move, Planned) else table.fly)(move)
+    if not halts(history.findings):
+        run_diagnostics(history, table)
     table.survey(short_of)
     history.add(Ended(0))
     return history

@@ -159,12 +159,16 @@ KINDS = {
     ),
     "cannot-write": _error(Exit.FILE, "Free some space, or choose another place with --log-dir."),
     "internal-error": _error(Exit.LAUNCH, "This is a bug in mndiag: please report it with the traceback."),
+    "runner-failed": _error(
+        Exit.LAUNCH, "Install the diagnostic's runner in the hosts' Python. The stderr log has the traceback."
+    ),
     "soak-incomplete": _error(Exit.LAUNCH, "Mend whatever else is reported, and soak again."),
     "launch-retried": _warning("Read the stderr log in the run folder."),
     "cleanup-unconfirmed": _warning("Look there for processes named mndiag_workloads, prted or orted."),
     "process-stuck": _warning("It is stuck in the driver. Reset the GPU or reboot the host."),
     # Hardware.
     "transfer-failed": _error(Exit.FAIL, "Both ends fail, but one may be healthy: see the culprits."),
+    "trial-failed": _error(Exit.FAIL, "All members of the trial fail, but some may be healthy: see the culprits."),
     "gpu-lost": _error(Exit.FAIL, "Power-cycle the tray; if the GPU stays off the bus, replace it."),
     "gpu-missing": _error(Exit.FAIL, "Look for NVRM lines in the kernel log, and power-cycle the tray."),
     "gpu-count": _error(Exit.FAIL, "Run `mndiag inventory` to see which host is short, and check the host list."),

@@ -1,1 +1,25 @@
-"""The diagnostics."""
+"""The diagnostics, and the table that finds one by its name. docs/diagnostics.md shows how to add one."""
+
+from typing import Any
+
+from mndiag.diagnostics.bandwidth import Bandwidth
+from mndiag.diagnostics.interface import Diagnostic
+from mndiag.diagnostics.trial_diagnostic import TrialDiagnostic
+from mndiag.diagnostics.trial_driver import TrialDriver
+from mndiag.findings import Refusal, quoted
+from mndiag.registry import Registry
+from mndiag.request.records import Request
+
+# The diagnostics that are made of trials. `bandwidth` keeps dcgmi's parameters and its own journal records.
+DIAGNOSTICS: Registry[type[TrialDiagnostic[Any]]] = Registry("mndiag.diagnostics", {})
+
+
+def diagnostics_of(request: Request) -> list[Diagnostic]:
+    """The request's diagnostics, in the order in which they run."""
+    found: list[Diagnostic] = [Bandwidth()] if request.has_copies else []
+    for wanted in request.diagnostics:
+        if (kind := DIAGNOSTICS.find(wanted.name)) is None:
+            message = f"The run used the diagnostic {quoted(wanted.name)}, which is not installed here."
+            raise Refusal("run-not-offered", message)
+        found.append(TrialDriver(kind(), wanted))
+    return found

@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterable
 
-from mndiag.execution.signals import Signals
+from mndiag.execution.signals import Interruption
 from mndiag.findings import Finding, finding, halts
 from mndiag.hosts.fleet import Fleet
 from mndiag.hosts.session import Closed
@@ -18,7 +18,7 @@ _MOST_LOG_BYTES = 256 << 20
 
 
 class RunContext:
-    def __init__(self, history: History, folder: RunFolder, fleet: Fleet, signals: Signals) -> None:
+    def __init__(self, history: History, folder: RunFolder, fleet: Fleet, signals: Interruption) -> None:
         self.history = history
         self.folder = folder
         self.fleet = fleet
@@ -57,7 +57,7 @@ class RunContext:
 
     @property
     def interrupted(self) -> bool:
-        return self._signals.received is not None
+        return self._signals.cause is not None
 
     @property
     def overdue(self) -> bool:
@@ -101,5 +101,5 @@ class RunContext:
         return sorted(waiting)
 
     def note_interruption(self) -> None:
-        if self._signals.received is not None:
-            self.note(finding("interrupted", f"The run was interrupted by {self._signals.received.name}."))
+        if self._signals.cause is not None:
+            self.note(finding("interrupted", f"The run was interrupted by {self._signals.cause}."))

@@ -54,7 +54,7 @@ class HostLosses:
         # Failed hardware is not among the causes: it is noted, and diagnosed, as on any other host.
         causes = [each for each in findings if each.where and named_hosts(each) <= hosts]
         context.leave_out(hosts, (each for each in causes if statuses([each]) != {Exit.FAIL}), during_launch)
-        if not history.launches:
+        if not history.all_launches:
             # Nothing was started there, so there is no clean-up to confirm.
             for host in hosts:
                 self._sockets.pop(host, None)

@@ -9,20 +9,23 @@ from datetime import timedelta
 from types import TracebackType
 from typing import Self
 
+from mndiag.journal.entries import Entry, Monitored
+from mndiag.plan.schedule import Launch
 from mndiag_workloads.host_report import GpuVitals
-from mndiag_workloads.messages import Soak, Soaked
+from mndiag_workloads.messages import WAIVED, Outcome, Soak, Soaked, TrialOutcome
 
 _LINE_INTERVAL_S = 10.0
 _BAR_INTERVAL_S = 0.2
 
 
 class Progress:
-    """Drawn by a thread of its own, so that a blocked terminal cannot hold up the run."""
+    """Counts the work, and shows it inside its `with` block. A thread draws it, so a blocked terminal stops nothing."""
 
     def __init__(self, simulated: bool) -> None:
         self._prefix = "SIMULATED: " if simulated else ""
         self.phase = "inventory"
         self.total = 0
+        self._unit = "transfers"
         self._done = 0
         self._failed = 0
         self._first_done_at = 0.0
@@ -35,6 +38,21 @@ class Progress:
         self._temperatures: dict[str, int] = {}
         self._over = threading.Event()
         self._thread = threading.Thread(target=self._show, daemon=True)
+
+    def begin_launch(self, number: int, launch: Launch) -> None:
+        self.phase = f"launch {number}"
+        self._unit = "results" if launch.trials else "transfers"
+        self.expect(len(launch.copies) + sum(len(each.members) for each in launch.trials.values()))
+        self.begin_soak(launch.soak)
+
+    def observe(self, entry: Entry) -> None:
+        match entry:
+            case Outcome() | TrialOutcome():
+                self.count(failed=entry.failure is not None and entry.failure.error != WAIVED)
+            case Soaked():
+                self.soaked(entry)
+            case Monitored():
+                self.monitored(entry.host, entry.vitals.gpus)
 
     def count(self, failed: bool) -> None:
         self._first_done_at = self._first_done_at or time.monotonic()
@@ -92,7 +110,7 @@ class Progress:
             return self._prefix + self._describe_soak(soak)
         words = [self._prefix + self.phase]
         if self.total:
-            words.append(f"{self._done:,} of {self.total:,} transfers")
+            words.append(f"{self._done:,} of {self.total:,} {self._unit}")
         if self._failed:
             words.append(f"{self._failed:,} failed")
         if 1 < self._done < self.total:

@@ -7,29 +7,25 @@ import time
 
 from msgspec.structs import replace
 
-from mndiag.diagnostics.bandwidth.planning import next_action
-from mndiag.execution.connectivity import Connectivity, prove_connectivity
 from mndiag.execution.context import RunContext
-from mndiag.execution.launch import MpiLaunch, Site
+from mndiag.execution.launch_layout import Site
+from mndiag.execution.launcher import MpiLauncher
+from mndiag.execution.loop import run_diagnostics
 from mndiag.execution.losses import HostLosses
 from mndiag.execution.progress import Progress
-from mndiag.execution.signals import Signals
-from mndiag.findings import Finding, finding
+from mndiag.execution.signals import Interruption
+from mndiag.findings import finding
 from mndiag.hosts.fleet import Fleet
 from mndiag.hosts.reach import Reach, start_agent
 from mndiag.inventory.preflight import preflight
-from mndiag.journal.entries import Planned, Surveyed
-from mndiag.journal.evidence import Evidence
+from mndiag.journal.entries import Surveyed
 from mndiag.journal.folder import RunFolder
 from mndiag.journal.history import History
-from mndiag.plan.pairs import plan_copies, plan_size, reference_copies
 from mndiag.released import keep_released_names
 from mndiag.request.names import fold, listed
-from mndiag.request.records import MOST_TRANSFERS
 from mndiag.request.undecodable import escaped
 from mndiag_workloads.host_report import HostReport
 from mndiag_workloads.messages import Begin, Farewell, Report, Simulation, Survey, Welcome
-from mndiag_workloads.mpi_settings import PORT_SETTINGS
 from mndiag_workloads.processes import describe
 from mndiag_workloads.wire import Record
 
@@ -57,7 +53,7 @@ class Run:
         history: History,
         folder: RunFolder,
         access: Access,
-        signals: Signals,
+        signals: Interruption,
         progress: Progress,
         fleet: Fleet | None = None,
     ) -> None:
@@ -73,16 +69,17 @@ class Run:
         self._sockets: dict[str, str] = {}
         self._holders: dict[str, str] = {}
         self._losses = HostLosses(self._context, access.reach, self._sockets)
-        self._network = Connectivity(networks=access.networks)
 
     def carry_out(self) -> None:
+        access = self._access
+        site = Site(access.first_host, self._sockets if access.reach.all_local else None, access.networks)
+        launcher = MpiLauncher(self._context, site, self._losses, self._progress)
         try:
             if self._history.before or self.survey():
                 self._preflight()
-                if not self._access.reach.all_local:
-                    self._check_network()
+                launcher.check_network()
             if not self._context.halted and not self._request.inventory_only:
-                self._test()
+                self._test(launcher)
         finally:
             self.shutdown()
             self._progress.is_finished = True
@@ -152,79 +149,21 @@ class Run:
         for found in findings:
             self._context.note(found)
 
-    def _check_network(self) -> None:
-        """Prove that the hosts can connect to each other, and choose MPI's network."""
-        context = self._context
-        while not context.halted and (hosts := self._hosts_at_work()):
-            self._network = prove_connectivity(context, hosts, self._first_of(hosts), self._access.networks)
-            if not self._losses.leave_out_after_network_check(self._network.findings):
-                for found in self._network.findings:
-                    context.note(found)
-                return
-
-    def _hosts_at_work(self) -> list[str]:
-        return [host for host in self._history.inventory().active_hosts if host not in self._history.left_out]
-
-    def _first_of(self, hosts: list[str]) -> str:
-        """The host for mpirun: the chosen one, unless that is excluded or left out."""
-        return self._access.first_host if self._access.first_host in hosts else hosts[0]
-
-    def _test(self) -> None:
+    def _test(self, launcher: MpiLauncher) -> None:
+        """Run the diagnostics, and then read the hosts' counters again."""
         context, history = self._context, self._history
-        if (size := plan_size(history.inventory())) > MOST_TRANSFERS:
-            message = f"The plan has up to {size:,} transfers, and the limit for one domain is {MOST_TRANSFERS:,}."
-            context.note(finding("too-large", message))
-            return
-        if not (copies := plan_copies(history.inventory())):
-            return
-        context.record(Planned(copies))
-        if references := reference_copies(history.inventory(), copies):
-            context.record(Planned(references))
-        context.deadline_at = time.monotonic() + self._request.deadline_s
-        if not self._launch_all() and context.overdue:
+        if not run_diagnostics(history, launcher) and context.overdue:
             message, remedy = f"The deadline of {self._request.deadline_s} s passed with work left.", None
             if self._request.parameters.soak_s == self._request.parameters.time_to_run_s:
                 remedy = "A soak has 60 s beyond its length for all else. See what slowed the hosts."
             context.note(finding("deadline", message, remedy=remedy))
+        if not (history.planned or history.trials):
+            return
         self._progress.begin_soak(None)
         self._progress.phase = "reading counters"
         for host in self._fleet.hosts:
             self._fleet.send(host, Survey())
         context.gather(self._fleet.hosts, self._take_report, _SURVEY_LIMIT_S, _SURVEY_BY_S)
-
-    def _launch_all(self) -> bool:
-        """Launch until nothing is left to run. False if the run halted first."""
-        context, history = self._context, self._history
-        sockets = self._sockets if self._access.reach.all_local else None
-        while (action := next_action(history, context.deadline_at - time.monotonic())) is not None:
-            if isinstance(action, Planned):
-                context.record(action)
-                continue
-            if isinstance(action, Finding):
-                if not context.halted:
-                    context.note(action)
-                return False
-            if context.halted:
-                return False
-            self._progress.phase = f"launch {len(history.launches) + 1}"
-            self._progress.expect(len(action.copies))
-            self._progress.begin_soak(action.soak)
-            earlier_launches = len(history.launches)
-            site = Site(self._first_of(self._fleet.hosts), sockets, self._network.networks, self._network.mpi_settings)
-            finished = MpiLaunch(context, action, site, self._progress).run()
-            self._losses.leave_out_after_launch(during_launch=len(history.launches) > earlier_launches)
-            if not (finished or context.halted or sockets) and self._should_check_network_again():
-                # The network may have broken since it was proved. Without this, the next launch would only hang.
-                self._check_network()
-            if not finished and context.halted:
-                return False
-        return True
-
-    def _should_check_network_again(self) -> bool:
-        """Whether MPI failed in the last launch. Where the site allows few ports, that launch still holds them."""
-        has_few_ports = any(name in own for own in self._network.mpi_settings.values() for name in PORT_SETTINGS)
-        launches = len(self._history.launches)
-        return launches > 0 and not has_few_ports and Evidence(self._history).trouble(launches) is not None
 
     def _take_farewell(self, host: str, report: Report) -> bool:
         if not isinstance(report, Farewell):
@@ -251,7 +190,7 @@ class Run:
             lost = {host: each for host, each in context.closed.items() if each.code == "interrupted"}
         for found in self._losses.findings_for(lost):
             context.note(found)
-        if self._sockets and self._history.launches:
+        if self._sockets and self._history.all_launches:
             message = f"{fold(self._sockets)}: it could not be confirmed that nothing of this run is left there."
             context.note(finding("cleanup-unconfirmed", message, self._sockets))
         context.note_interruption()

@@ -3,15 +3,27 @@
 import signal
 import threading
 from types import TracebackType
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 _ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 
 
+class Interruption(Protocol):
+    @property
+    def cause(self) -> str | None:
+        """Who or what has asked the run to stop. None while it may go on."""
+
+
 class Signals:
+    """Catches the ending signals inside its `with` block. Only the command line uses it."""
+
     def __init__(self) -> None:
         self.received: signal.Signals | None = None
         self._previous: dict[signal.Signals, Any] = {}
+
+    @property
+    def cause(self) -> str | None:
+        return None if self.received is None else self.received.name
 
     def _receive(self, number: int, _: object) -> None:
         self.received = self.received or signal.Signals(number)

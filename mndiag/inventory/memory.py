@@ -14,7 +14,27 @@ _HEADROOM_MIB = 1024
 _MULTICAST_PAGE_MIB = 512
 
 
+def _free_mib(inventory: Inventory) -> dict[str, int]:
+    """A busy GPU is left out. It is reported as busy, and what its user leaves free says nothing about the buffer."""
+    return {
+        gpu.id: gpu.report.free_bytes // MIB
+        for gpu in inventory.active
+        if gpu.report.free_bytes is not None and not gpu.report.processes
+    }
+
+
 def check_memory(inventory: Inventory) -> Iterator[Finding]:
+    free_mib = _free_mib(inventory)
+    if inventory.request.has_copies:
+        yield from _check_buffers(inventory, free_mib)
+    for each in inventory.request.diagnostics:
+        needed = each.needs.memory_mib + _HEADROOM_MIB
+        if short := [gpu for gpu, free in free_mib.items() if free < needed]:
+            message = f"{each.name} needs {needed} MiB on each GPU, but {short[0]} has {free_mib[short[0]]} MiB free."
+            yield finding("buffer-too-large", message, short, f"Free some GPU memory, or ask less of {each.name}.")
+
+
+def _check_buffers(inventory: Inventory, free_mib: dict[str, int]) -> Iterator[Finding]:
     parameters, gpu_count = inventory.request.parameters, len(inventory.active)
     buffers = buffers_per_gpu(parameters.testcases, gpu_count)
     plain = buffers_per_gpu([name for name in parameters.testcases if BY_NAME[name].engine != "multicast"], gpu_count)
@@ -23,12 +43,6 @@ def check_memory(inventory: Inventory) -> Iterator[Finding]:
         multicast_mib = math.ceil(size_mib / _MULTICAST_PAGE_MIB) * _MULTICAST_PAGE_MIB
         return plain * size_mib + (buffers - plain) * multicast_mib + _HEADROOM_MIB
 
-    # A busy GPU is reported as busy; what its user leaves free says nothing about the buffer.
-    free_mib = {
-        gpu.id: gpu.report.free_bytes // MIB
-        for gpu in inventory.active
-        if gpu.report.free_bytes is not None and not gpu.report.processes
-    }
     short = [name for name, free in free_mib.items() if free < needed_mib(parameters.size_mib)]
     if not short:
         return

@@ -151,6 +151,8 @@ def check_selection(inventory: Inventory) -> Iterator[Finding]:
 
 def preflight(inventory: Inventory) -> list[Finding]:
     checks = [check_software, _skus, _gpus, check_fabric, _settings, check_memory, check_selection]
+    if not inventory.request.needs_fabric:
+        checks.remove(check_fabric)
     if inventory.request.same_gpu is not None:
         # The selftest takes a GPU of any SKU, uses it twice, and needs no fabric.
         checks = [check_software, _settings, check_memory]

@@ -7,11 +7,12 @@ import msgspec
 from mndiag.findings import Finding
 from mndiag.request.records import Request
 from mndiag_workloads.host_report import HostReport, Vitals
-from mndiag_workloads.messages import Incident, Outcome, Soak, Soaked
+from mndiag_workloads.messages import Incident, Outcome, Soak, Soaked, TrialOutcome
 from mndiag_workloads.testcases import Copy
+from mndiag_workloads.trials import Trial
 from mndiag_workloads.wire import Message, Record
 
-# 2 added soaks, racks side by side and policies. 3 added hosts that are left out, and more steps in failures.
+# 2 added soaks, racks side by side and policies. 3 added hosts that are left out, trials, and more steps in failures.
 # A journal of an earlier format is a valid one of the latest.
 FORMAT = 3
 
@@ -72,6 +73,17 @@ class Launched(Message, frozen=True):
     soak: Soak | None = None
 
 
+class TrialsPlanned(Message, frozen=True):
+    """A trial's ID is its place among all trials of the run."""
+
+    diagnostic: str
+    trials: tuple[Trial, ...]
+
+
+class TrialsLaunched(Message, frozen=True):
+    trials: Annotated[tuple[int, ...], msgspec.Meta(min_length=1)]
+
+
 class Monitored(Message, frozen=True):
     host: str
     vitals: Vitals
@@ -101,6 +113,9 @@ Entry = (
     | Planned
     | Launched
     | Outcome
+    | TrialsPlanned
+    | TrialsLaunched
+    | TrialOutcome
     | Soaked
     | Monitored
     | Incident

@@ -20,12 +20,15 @@ from mndiag.journal.entries import (
     Opened,
     Planned,
     Surveyed,
+    TrialsLaunched,
+    TrialsPlanned,
 )
 from mndiag.journal.soak import SoakLog
 from mndiag.request.names import host_of
 from mndiag_workloads.host_report import HostReport
-from mndiag_workloads.messages import CRASH, MISMATCH, Incident, Outcome, Soak, Soaked
+from mndiag_workloads.messages import CRASH, MISMATCH, Incident, Outcome, Soak, Soaked, TrialOutcome
 from mndiag_workloads.testcases import Copy
+from mndiag_workloads.trials import Trial
 
 Pair = tuple[str, str]
 
@@ -58,6 +61,14 @@ class LaunchHistory:
         return self.soak is not None and self.soaked_s >= self.soak.seconds - 1e-6 and not went_wrong
 
 
+@dataclass
+class TrialLaunch:
+    trials: tuple[int, ...]
+    outcomes: list[TrialOutcome] = field(default_factory=list)
+    incidents: list[Incident] = field(default_factory=list)
+    landed: Landed = field(default_factory=lambda: Landed(started=True))
+
+
 class History:
     def __init__(self, opened: Opened) -> None:
         self.opened = opened
@@ -75,7 +86,12 @@ class History:
         # How many copies were there at the first launch: the planned ones and their companions.
         self._opening_copies = 0
         self.suspicions: Counter[tuple[str, str]] = Counter()
+        # The launches of copies, those of trials, and both kinds in their order.
         self.launches: list[LaunchHistory] = []
+        self.trial_launches: list[TrialLaunch] = []
+        self.all_launches: list[LaunchHistory | TrialLaunch] = []
+        # Each trial, with the name of its diagnostic.
+        self.trials: list[tuple[str, Trial]] = []
         self.domains: tuple[Domain, ...] = ()
         self.ended: Ended | None = None
         self.soak = SoakLog(self.request.parameters.soak_s)
@@ -88,8 +104,14 @@ class History:
                 self._check_copy(entry.copy)
                 self.launches[-1].outcomes.append(entry)
             case Incident():
-                self._check_copy(entry.copy)
-                self.launches[-1].incidents.append(entry)
+                if isinstance(launch := self.all_launches[-1], TrialLaunch):
+                    self._check_member(entry.copy, entry.failure.gpu)
+                else:
+                    self._check_copy(entry.copy)
+                launch.incidents.append(entry)
+            case TrialOutcome():
+                self._check_member(entry.trial, entry.gpu)
+                self.trial_launches[-1].outcomes.append(entry)
             case Soaked():
                 self._add_soaked(entry)
             case Monitored():
@@ -118,22 +140,45 @@ class History:
                 self.suspicions.update(entry.suspicions)
             case Launched():
                 self.launches.append(LaunchHistory(frozenset(entry.alone), soak=entry.soak))
+                self.all_launches.append(self.launches[-1])
+            case TrialsPlanned():
+                self._plan_trials(entry)
+            case TrialsLaunched():
+                if len({self.trials[number][0] for number in entry.trials}) > 1 or min(entry.trials) < 0:
+                    raise ValueError("the trials of a launch are of one diagnostic")
+                self.trial_launches.append(TrialLaunch(entry.trials))
+                self.all_launches.append(self.trial_launches[-1])
             case Landed():
-                self.launches[-1].landed = entry
+                self.all_launches[-1].landed = entry
             case Ended():
                 self.ended = entry
             case Opened():
                 raise ValueError("a journal is opened once")
 
+    def _plan_trials(self, entry: TrialsPlanned) -> None:
+        active = {gpu.id for gpu in self.inventory().active}
+        for trial in entry.trials:
+            if not trial.members or len(active.intersection(trial.members)) != len(trial.members):
+                raise ValueError(f"the members of the trial {trial.name} are not distinct GPUs of this run")
+        self.trials += ((entry.diagnostic, trial) for trial in entry.trials)
+
+    def _check_member(self, trial_id: int | None, gpu: str) -> None:
+        if trial_id is None:
+            return
+        if trial_id not in self.trial_launches[-1].trials or gpu not in self.trials[trial_id][1].members:
+            raise ValueError(f"trial {trial_id} was not launched on {gpu}")
+
     def _leave_out(self, entry: LeftOut) -> None:
         self.left_out.update(entry.hosts)
         self.left_out_findings += entry.findings
-        if not self.planned:
+        if not (self.planned or self.trials):
             self._never_planned.update(entry.hosts)
             self._inventory = None
         if entry.during_launch:
-            launch = self.launches[-1]
-            launch.outcomes = list(filter(self._stands_after_a_loss, launch.outcomes))
+            if isinstance(launch := self.all_launches[-1], TrialLaunch):
+                launch.outcomes = list(filter(self._trial_stands_after_a_loss, launch.outcomes))
+            else:
+                launch.outcomes = list(filter(self._stands_after_a_loss, launch.outcomes))
             launch.incidents = []
             launch.landed = replace(launch.landed, trouble=None)
 
@@ -144,12 +189,16 @@ class History:
         hosts = map(host_of, self.copies[outcome.copy].ends)
         return outcome.failure.error == MISMATCH and self.left_out.isdisjoint(hosts)
 
+    def _trial_stands_after_a_loss(self, outcome: TrialOutcome) -> bool:
+        hosts = map(host_of, self.trials[outcome.trial][1].members)
+        return outcome.failure is None or (outcome.failure.error == MISMATCH and self.left_out.isdisjoint(hosts))
+
     def _excuse_deaths(self) -> None:
         """Slurm ends a job by signalling all its processes, so the ranks and mpirun died of that."""
-        for launch in reversed(self.launches):
+        for launch in reversed(self.all_launches):
             launch.incidents = [each for each in launch.incidents if each.failure.error != CRASH]
             launch.landed = replace(launch.landed, trouble=None)
-            if launch.outcomes or launch.soaked_s:
+            if launch.outcomes or (isinstance(launch, LaunchHistory) and launch.soaked_s):
                 return
 
     def _add_soaked(self, entry: Soaked) -> None:

@@ -7,6 +7,7 @@ from mndiag.inventory.grouping import grouped
 from mndiag.inventory.records import Gpu
 from mndiag_workloads.messages import Assignment, Soak, Turn
 from mndiag_workloads.testcases import Copy
+from mndiag_workloads.trials import Trial, TrialTurn
 from mndiag_workloads.wire import Record
 
 # Copies that run at once.
@@ -22,6 +23,9 @@ class Launch(Record, frozen=True):
     probing: frozenset[int] = frozenset()
     # And last this.
     soak: Soak | None = None
+    # In place of all those: trials by their IDs, and their runner.
+    trials: dict[int, Trial] = {}  # noqa: RUF012 - msgspec copies empty defaults
+    runner: str | None = None
 
     @property
     def copies(self) -> list[Copy]:
@@ -66,8 +70,24 @@ def in_rounds(steps: Iterable[Step], gpus: Sequence[str]) -> tuple[Step, ...]:
     return tuple(sorted(steps, key=lambda step: round_of(place[step[0].source], place[step[0].destination], len(gpus))))
 
 
+def _assign_trials(trials: dict[int, Trial], gpus: Sequence[Gpu]) -> list[Assignment]:
+    turns: dict[str, list[TrialTurn]] = {gpu: [] for trial in trials.values() for gpu in trial.members}
+    ranked = [gpu for gpu in gpus if gpu.id in turns]
+    rank = {gpu.id: number for number, gpu in enumerate(ranked)}
+    for number, trial in trials.items():
+        turn = TrialTurn(number, trial, tuple(rank[gpu] for gpu in trial.members))
+        for gpu in trial.members:
+            turns[gpu].append(turn)
+    return [
+        Assignment(rank[gpu.id], gpu.id, gpu.report.uuid or "", cpus=gpu.report.cpus, trials=tuple(turns[gpu.id]))
+        for gpu in ranked
+    ]
+
+
 def assign(launch: Launch, gpus: Sequence[Gpu]) -> list[Assignment]:
     """One rank for each GPU that has work, numbered in the order of `gpus`."""
+    if launch.trials:
+        return _assign_trials(launch.trials, gpus)
     busy = {gpu for copy in launch.copies for gpu in copy.ends}.union(launch.soak.gpus if launch.soak else ())
     ranked = [gpu for gpu in gpus if gpu.id in busy]
     rank = {gpu.id: number for number, gpu in enumerate(ranked)}

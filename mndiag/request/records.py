@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from mndiag.request.diagnostics import DiagnosticRequest
 from mndiag.request.parameters import NVLOOM, Parameters
 from mndiag.request.policy import Policy
 from mndiag.request.wiring import Wiring
@@ -104,6 +105,17 @@ class Request(Record, frozen=True):
     wiring_file: str | None = None
     # Empty outside --retest.
     needs: RetestNeeds = RetestNeeds()
+    # Those that run after the copies, or in place of them. Each keeps its own parameters here.
+    diagnostics: tuple[DiagnosticRequest, ...] = ()
+
+    @property
+    def has_copies(self) -> bool:
+        """Whether `bandwidth` is among the run's diagnostics."""
+        return bool(self.parameters.testcases)
+
+    @property
+    def needs_fabric(self) -> bool:
+        return self.has_copies or any(each.needs.fabric for each in self.diagnostics)
 
     @property
     def excluded_hosts(self) -> tuple[str, ...]:
@@ -142,9 +154,10 @@ class Request(Record, frozen=True):
     def deadline_s(self) -> int:
         """For all launches together."""
         parameters = self.parameters
+        seconds = parameters.time_to_run_s + sum(each.needs.seconds for each in self.diagnostics)
         if self.is_acceptance:
-            return parameters.time_to_run_s + parameters.soak_s + START_UP_ALLOWANCE_S
-        return parameters.time_to_run_s + (0 if parameters.all_pairs else START_UP_ALLOWANCE_S)
+            return seconds + parameters.soak_s + START_UP_ALLOWANCE_S
+        return seconds + (0 if parameters.all_pairs else START_UP_ALLOWANCE_S)
 
     def timed_copies(self, soaking: bool = False) -> int:
         """A soak's samples are long, so that the links are seldom idle."""
@@ -163,6 +176,8 @@ class Request(Record, frozen=True):
 
     @property
     def reason_to_skip(self) -> str | None:
+        if not self.has_copies:
+            return None
         if self.parameters.size_mib == 0:
             return f"{'buffer_size' if self.parameters.run == NVLOOM else 'bufferSize'}=0 moves no data."
         if self.parameters.target_pairs == 0:

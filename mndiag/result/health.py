@@ -41,7 +41,7 @@ def _shows_links(gpu: Gpu) -> bool:
 
 def _unread_findings(history: History, inventory: Inventory, later: Mapping[str, Gpu]) -> Iterator[Finding]:
     """What could be read before a finished run, but not after it."""
-    if not (history.launches and history.ended) or halts(history.findings):
+    if not (history.all_launches and history.ended) or halts(history.findings):
         return
     silent = [host for host in inventory.active_hosts if host not in history.after or history.after[host].error]
     if silent:

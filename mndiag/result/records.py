@@ -1,5 +1,6 @@
 """The Result, field for field what JSON shows under the `mndiag` key."""
 
+from collections.abc import Collection
 from typing import Any, Literal
 
 import msgspec
@@ -12,6 +13,11 @@ SCHEMA = 1
 Verdict = Literal["Pass", "Fail", "Skip", "Error"]
 Status = Literal["Pass", "Fail", "Skip", "Not Run"]
 Pattern = Literal["switch", "cartridge"]
+
+
+def worst_status(statuses: Collection[Status]) -> Status:
+    worst_first: tuple[Status, ...] = ("Fail", "Not Run", "Pass", "Skip")
+    return next(each for each in worst_first if each in statuses)
 
 
 class Shown(msgspec.Struct, frozen=True):
@@ -67,6 +73,19 @@ class Total(Shown, frozen=True):
     # The GPUs that all its copies share: a pair, a target, a source, or none.
     where: tuple[str, ...]
     gb_per_s: float
+
+
+class TrialResult(Shown, frozen=True):
+    """One trial of a diagnostic other than `bandwidth`."""
+
+    diagnostic: str
+    name: str
+    members: tuple[str, ...]
+    status: Status
+    # For each member.
+    metrics: dict[str, dict[str, float]]
+    # Why it is not a pass.
+    reason: str | None = None
 
 
 class Pairs(Shown, frozen=True):
@@ -177,6 +196,7 @@ class Result(Shown, frozen=True, kw_only=True):
     transfers: tuple[Transfer, ...] = ()
     totals: tuple[Total, ...] = ()
     confirmations: tuple[Transfer, ...] = ()
+    trials: tuple[TrialResult, ...] = ()
     not_exercised: tuple[str, ...] = ()
     findings: tuple[Finding, ...] = ()
     culprits: tuple[Culprit, ...] = ()

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from msgspec.structs import replace
 
+from mndiag.diagnostics.trial_assessment import count_trials
 from mndiag.findings import Exit, Finding, Severity, finding, halts, statuses
 from mndiag.inventory.grouping import grouped
 from mndiag.inventory.leaving_out import left_out_note, named_hosts
@@ -81,6 +82,10 @@ def _with_one_note(findings: list[Finding], racks: list[Result]) -> list[Finding
     return [*(each for each in findings if each.code != "host-left-out"), left_out_note(hosts)]
 
 
+def _summed(counts: list[Pairs]) -> Pairs:
+    return Pairs(*(sum(getattr(each, field) for each in counts) for field in Pairs.__struct_fields__))
+
+
 def judge_multi_rack(history: History, run_dir: str | None, results: Mapping[str, Result]) -> Result:
     """`results` are by the domain's folder. A domain that lacks one was cut short before it could write any."""
     request, domains = history.request, []
@@ -106,10 +111,12 @@ def judge_multi_rack(history: History, run_dir: str | None, results: Mapping[str
     findings += ending_findings(history)
     if request.keep_going:
         findings = _with_one_note(findings, racks)
-    pairs = Pairs(*(sum(getattr(rack.pairs, count) for rack in racks) for count in Pairs.__struct_fields__))
     # A rack that was skipped qualifies nothing, so the others' pairs must not make the whole run pass.
-    judged = replace(pairs, passed=0) if any(rack.status == "Skip" for rack in racks) else pairs
-    excused = sum(rack.pairs.untested for rack in racks if rack.complete)
+    work = [(rack, counts) for rack in racks for counts in (rack.pairs, count_trials(rack.trials))]
+    judged = _summed([counts for _, counts in work])
+    if any(rack.status == "Skip" for rack in racks):
+        judged = replace(judged, passed=0)
+    excused = sum(counts.untested for rack, counts in work if rack.complete)
     verdict, status, complete = decide(findings, judged, excused, request.inventory_only)
     culprits += [culprit for rack in racks for culprit in rack.culprits]
     drain, suspect_hosts = hosts_to_drain(culprits)
@@ -117,11 +124,12 @@ def judge_multi_rack(history: History, run_dir: str | None, results: Mapping[str
         outline(history, run_dir, verdict, status, {gpu.id: gpu.status for rack in racks for gpu in rack.gpus} | lost),
         complete=complete,
         launches=sum(rack.launches for rack in racks),
-        pairs=pairs,
+        pairs=_summed([rack.pairs for rack in racks]),
         healthy_gb_per_s=_medians(rack.healthy_gb_per_s for rack in racks),
         transfers=tuple(each for rack in racks for each in rack.transfers),
         totals=tuple(each for rack in racks for each in rack.totals),
         confirmations=tuple(each for rack in racks for each in rack.confirmations),
+        trials=tuple(each for rack in racks for each in rack.trials),
         not_exercised=tuple(dict.fromkeys(each for rack in racks for each in rack.not_exercised)),
         findings=by_severity(_merged(findings)),
         culprits=tuple(sorted(culprits, key=lambda each: each.finding.severity != "error")),

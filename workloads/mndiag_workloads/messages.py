@@ -7,6 +7,7 @@ import msgspec
 from mndiag_workloads.host_report import HostReport, Process, Vitals
 from mndiag_workloads.tcp_messages import Dial, Dialled, Listen, Listening, StopListening
 from mndiag_workloads.testcases import TIMED_COPIES, Copy
+from mndiag_workloads.trials import TrialTurn
 from mndiag_workloads.wire import Message, Record
 
 HEARTBEAT_S = 1.0
@@ -17,7 +18,7 @@ _MOST_PARTNERS = 4
 
 # "queue" is putting work behind a closed gate, and "mpi" is waiting for other ranks. The GPU moves no data in either.
 Step = Literal[
-    "open", "allocate", "export", "import", "map", "fill", "queue", "copy", "verify", "mpi", "idle", "release"
+    "open", "allocate", "export", "import", "map", "fill", "queue", "copy", "verify", "mpi", "idle", "release", "trial"
 ]
 Handles = Literal["fabric", "fd"]
 
@@ -97,6 +98,8 @@ class Work(Record, frozen=True):
     soak: Soak | None = None
     # For a soak: each rank's GPU.
     ranks: tuple[str, ...] = ()
+    # For a launch of trials: their runner, as "module:Class".
+    runner: str | None = None
 
     def patience_for(self, load: int) -> float:
         return self.patience_s + self.expected_s * (load - 1)
@@ -111,6 +114,7 @@ class Assignment(Record, frozen=True):
     serial: tuple[Turn, ...] = ()
     # The cores next to the GPU.
     cpus: tuple[int, ...] = ()
+    trials: tuple[TrialTurn, ...] = ()
 
 
 class Simulation(Record, frozen=True):
@@ -164,7 +168,7 @@ class StartMpirun(Message, frozen=True):
 
 
 class StartDaemon(Message, frozen=True):
-    """mpirun's wish, carried from the relay through the head to the host with that label."""
+    """mpirun's request, carried from the relay through the head to the host with that label."""
 
     label: str
     command: str
@@ -221,6 +225,19 @@ class Outcome(Message, frozen=True):
             raise ValueError("an outcome is either a rate or a failure")
 
 
+class TrialOutcome(Message, frozen=True):
+    """One member's result of a trial: its metrics, or a failure."""
+
+    trial: int
+    gpu: str
+    metrics: dict[str, float] | None = None
+    failure: Failure | None = None
+
+    def __post_init__(self) -> None:
+        if (self.metrics is None) == (self.failure is None):
+            raise ValueError("a trial's outcome is either metrics or a failure")
+
+
 class Pace(Record, frozen=True, array_like=True):
     """A GPU's best step of several, each by its slower direction. One slow partner cannot lower that."""
 
@@ -257,6 +274,7 @@ class Incident(Message, frozen=True):
     """A rank hung or died, or its GPU failed outside any copy."""
 
     failure: Failure
+    # In a launch of trials, this is the trial.
     copy: int | None = None
 
 
@@ -306,8 +324,8 @@ Order = (
     Begin | Heartbeat | Survey | Listen | Dial | StopListening
     | Prepare | StartMpirun | StartDaemon | Exited | EndLaunch
 )  # fmt: skip
-RankReport = Pulse | Ready | Outcome | Soaked | Incident | Finished
+RankReport = Pulse | Ready | Outcome | TrialOutcome | Soaked | Incident | Finished
 Report = (
     Heartbeat | Welcome | HostReport | Listening | Dialled | Prepared | StartDaemon | Output | Exited | Intruder
-    | Ready | Outcome | Soaked | Vitals | Incident | Finished | LaunchEnded | Farewell
+    | Ready | Outcome | TrialOutcome | Soaked | Vitals | Incident | Finished | LaunchEnded | Farewell
 )  # fmt: skip

@@ -4,9 +4,11 @@ from mndiag.findings import Finding, finding
 from mndiag.journal.entries import Planned
 from mndiag.journal.evidence import Evidence
 from mndiag.journal.history import History
+from mndiag.plan.pairs import plan_copies, plan_size, reference_copies
 from mndiag.plan.recovery import is_stuck, next_launch
 from mndiag.plan.schedule import Launch
 from mndiag.request.names import host_of
+from mndiag.request.records import MOST_TRANSFERS
 from mndiag.result.analysis import Analysis
 from mndiag.result.confirmation import next_confirmations
 from mndiag_workloads.messages import Soak
@@ -50,11 +52,32 @@ def _next_soak(analysis: Analysis, left_s: float) -> Soak | None:
     return None
 
 
+def opening_action(history: History) -> Planned | Finding | None:
+    """The plan, and then the copies that run beside it. None once both are in the journal."""
+    if history.launches or len(history.copies) > len(history.planned):
+        return None
+    inventory = history.inventory()
+    if history.planned:
+        copies = reference_copies(inventory, history.planned)
+    elif (size := plan_size(inventory)) > MOST_TRANSFERS:
+        message = f"The plan has up to {size:,} transfers, and the limit for one domain is {MOST_TRANSFERS:,}."
+        return finding("too-large", message)
+    else:
+        copies = plan_copies(inventory)
+    return Planned(copies) if copies else None
+
+
 def next_action(history: History, left_s: float) -> Launch | Planned | Finding | None:
+    """As `action_after`, for a history that nobody has analysed yet."""
+    return action_after(Analysis(Evidence(history)), left_s)
+
+
+def action_after(analysis: Analysis, left_s: float) -> Launch | Planned | Finding | None:
     """A launch, more copies to plan, or the reason to give up. `left_s` is the time to the deadline."""
-    evidence = Evidence(history)
+    evidence, history = analysis.evidence, analysis.history
+    if not history.planned:
+        return None
     if (launch := next_launch(evidence)) is None:
-        analysis = Analysis(evidence)
         return next_confirmations(analysis) or (Launch(soak=soak) if (soak := _next_soak(analysis, left_s)) else None)
     if is_stuck(evidence):
         cause = evidence.trouble(len(history.launches)) or "no rank could do any work"

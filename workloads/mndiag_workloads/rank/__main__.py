@@ -53,7 +53,12 @@ def main() -> None:
         from mndiag_workloads.rank.peers import Peers
 
     peers = Peers(doorbell, uplink.keep_alive)
-    Executor(uplink, peers).run(lambda: _open_gpu(uplink))
+    if (runner := uplink.briefing.work.runner) is None:
+        Executor(uplink, peers).run(lambda: _open_gpu(uplink))
+    else:
+        from mndiag_workloads.runners.executor import TrialExecutor
+
+        TrialExecutor(uplink, peers).run(runner)
     with linux.lazy_timers(slack_s):
         peers.finalize()
 

@@ -1,0 +1,111 @@
+"""The status of each trial and GPU. mndiag counts the coverage here, so no diagnostic can pass what did not run."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+
+from msgspec.structs import replace
+
+from mndiag.diagnostics.interface import Coverage
+from mndiag.findings import Finding, counted, finding
+from mndiag.inventory.grouping import grouped
+from mndiag.journal.history import History
+from mndiag.journal.trials import TrialEvidence, TrialState
+from mndiag.request.names import listed
+from mndiag.result.records import Culprit, Pairs, Result, Status, TrialResult, worst_status
+from mndiag_workloads.trials import RUNNER_FAILED
+
+
+def _result(diagnostic: str, state: TrialState, objection: str | None) -> TrialResult:
+    status: Status = "Pass"
+    reason = objection
+    if state.failure is not None:
+        status = "Skip" if state.is_waived else "Not Run" if state.could_not_run else "Fail"
+        reason = state.failure.detail if state.is_waived else str(state.failure)
+    elif not state.metrics:
+        status, reason = "Not Run", "it was not run to its end"
+    elif objection is not None:
+        status = "Fail"
+    return TrialResult(diagnostic, state.trial.name, state.trial.members, status, state.metrics, reason)
+
+
+def count_trials(results: Iterable[TrialResult]) -> Pairs:
+    counts = Counter(each.status for each in results)
+    return Pairs(counts.total(), counts["Pass"], counts["Fail"], counts["Not Run"] + counts["Skip"])
+
+
+class TrialAssessment:
+    def __init__(
+        self, name: str, history: History, evidence: TrialEvidence, objections: Mapping[int, str | None], bug: str = ""
+    ) -> None:
+        """`bug` is the exception that kept the diagnostic from judging its metrics."""
+        self._bug = bug
+        self._name = name
+        self._history = history
+        self._evidence = evidence
+        self.results = [_result(name, each, objections.get(each.id)) for each in evidence.states.values()]
+        if bug:
+            unjudged = {"status": "Not Run", "reason": "its metrics were not judged"}
+            self.results = [replace(each, **unjudged) if each.status == "Pass" else each for each in self.results]
+        self.culprits: list[Culprit] = []
+        left_out = history.left_out_gpus()
+        self.coverage = Coverage(
+            count_trials(self.results),
+            waived=sum(each.status == "Skip" for each in self.results),
+            cut_off=sum(each.status == "Not Run" and not left_out.isdisjoint(each.members) for each in self.results),
+        )
+
+    @property
+    def convicted(self) -> set[str]:
+        """None, because failing a trial need not explain an error on a link."""
+        return set()
+
+    @property
+    def why_nothing_was_planned(self) -> str:
+        return f"{self._name} has nothing to test among {counted(len(self._history.inventory().active), 'GPU')}."
+
+    def findings(self) -> Iterator[Finding]:
+        if self._bug:
+            remedy = f"This is a bug in the diagnostic {self._name}. Report it to its author."
+            yield finding("internal-error", f"{self._name} could not judge its metrics: {self._bug}", remedy=remedy)
+        not_run = (each.failure for each in self._evidence.states.values() if each.failure and each.could_not_run)
+        for (error, detail), failures in grouped(not_run, lambda each: (each.error, each.detail)).items():
+            gpus = dict.fromkeys(each.gpu for each in failures)
+            code = "runner-failed" if error == RUNNER_FAILED else "cuda-set-up"
+            yield finding(code, f"{self._name} could not run on {listed(gpus)}: {error} ({detail}).", gpus)
+        if any(each.code in ("launch-failed", "network-blocked") for each in self._history.findings):
+            return
+        for launch in self._evidence.launches:
+            if trouble := launch.landed.trouble:
+                code = "workload-failed" if launch.landed.started else "launch-retried"
+                yield finding(code, f"In a launch of {self._name}, {trouble}.")
+        if loose := self._evidence.loose:
+            yield finding("workload-failed", f"No trial of {self._name} accounts for this: {listed(loose, 3)}.")
+
+    def gaps(self) -> Iterator[Finding]:
+        planned = {gpu for each in self.results for gpu in each.members}
+        if planned and (idle := [gpu.id for gpu in self._history.inventory().active if gpu.id not in planned]):
+            yield finding("untested", f"No trial of {self._name} includes {listed(idle)}.", idle, "Test them as well.")
+
+    def failed_work(self) -> Iterator[Finding]:
+        waived = (each for each in self.results if each.status == "Skip")
+        for (name, reason), alike in grouped(waived, lambda each: (each.name, each.reason)).items():
+            gpus = dict.fromkeys(gpu for each in alike for gpu in each.members)
+            yield finding("waived", f"{self._name} {name} is waived for {listed(gpus)}: {reason}.", gpus)
+        blamed = {each.where for each in self.culprits if each.finding.severity == "error"}
+        for each in self.results:
+            if each.status == "Fail" and each.members not in blamed:
+                message = f"{self._name} {each.name} failed on {listed(each.members)}: {each.reason}."
+                yield finding("trial-failed", message, each.members)
+
+    def shortfall(self, others: list[Finding]) -> Iterable[Finding]:
+        return ()
+
+    def gpu_statuses(self, complete: bool) -> dict[str, Status]:
+        seen: dict[str, set[Status]] = {gpu.id: set() for gpu in self._history.inventory().active}
+        for result in self.results:
+            for gpu in result.members:
+                seen.setdefault(gpu, set()).add(result.status)
+        return {gpu: worst_status(statuses or {"Not Run"}) for gpu, statuses in seen.items()}
+
+    def add_measurements(self, result: Result) -> Result:
+        return replace(result, trials=(*result.trials, *self.results))

@@ -1,0 +1,71 @@
+"""Run a TrialDiagnostic: launch its trials until all are settled, and hand them over for assessment."""
+
+from typing import Any
+
+import msgspec
+
+from mndiag.diagnostics.interface import Action, Assessment
+from mndiag.diagnostics.trial_assessment import TrialAssessment
+from mndiag.diagnostics.trial_diagnostic import TrialDiagnostic, TrialsSoFar
+from mndiag.findings import finding
+from mndiag.journal.entries import TrialsPlanned
+from mndiag.journal.history import History
+from mndiag.journal.trials import TrialEvidence, TrialState
+from mndiag.plan.schedule import Launch
+from mndiag.request.diagnostics import DiagnosticRequest
+from mndiag.result.analysis import Analysis
+
+_MOST_FRUITLESS_LAUNCHES = 3
+
+
+def _out_of_reach(history: History, evidence: TrialEvidence) -> set[str]:
+    """The GPUs that get no more trials. One that needed a new process after a trial alone would cost a launch each."""
+    stuck = {gpu for launch in history.all_launches for gpu in launch.landed.stuck_gpus}
+    alone = (each for each in evidence.states.values() if len(each.trial.members) == 1)
+    broken = {each.failure.gpu for each in alone if each.failure and each.failure.sticky}
+    return history.left_out_gpus() | stuck | broken
+
+
+class TrialDriver:
+    def __init__(self, diagnostic: TrialDiagnostic[Any], wanted: DiagnosticRequest) -> None:
+        self._diagnostic = diagnostic
+        self._name = wanted.name
+        self._spec = msgspec.convert(wanted.spec, diagnostic.spec_type)
+
+    def _so_far(self, history: History, evidence: TrialEvidence) -> TrialsSoFar:
+        return TrialsSoFar(history.inventory().active, list(evidence.states.values()), history.request.is_strict)
+
+    def _launch(self, evidence: TrialEvidence, pending: list[TrialState]) -> Action:
+        if evidence.fruitless_launches < _MOST_FRUITLESS_LAUNCHES:
+            return Launch(trials={each.id: each.trial for each in pending}, runner=self._diagnostic.runner)
+        last = evidence.launches[-1]
+        cause = last.landed.trouble or next((each.failure for each in last.incidents), "no trial was finished")
+        return finding("launch-failed", f"The launch of {self._name} failed again and again: {cause}.")
+
+    def next_action(self, analysis: Analysis, left_s: float) -> Action | None:
+        history = analysis.history
+        evidence = TrialEvidence(history, self._name)
+        barred = _out_of_reach(history, evidence)
+        unsettled = (each for each in evidence.states.values() if not each.is_settled)
+        if pending := [each for each in unsettled if barred.isdisjoint(each.trial.members)]:
+            return self._launch(evidence, pending)
+        trials = self._diagnostic.next_trials(self._spec, self._so_far(history, evidence))
+        if not any(barred.isdisjoint(each.members) for each in trials):
+            return None
+        # As the journal will give them back, so that a stored run is judged like the live one.
+        planned = msgspec.json.encode(TrialsPlanned(self._name, tuple(trials)))
+        return msgspec.json.decode(planned, type=TrialsPlanned)
+
+    def assess(self, analysis: Analysis) -> Assessment:
+        history = analysis.history
+        evidence = TrialEvidence(history, self._name)
+        so_far = self._so_far(history, evidence)
+        measured = [each for each in so_far.trials if each.metrics]
+        try:
+            objections = {each.id: self._diagnostic.objection(self._spec, each, so_far) for each in measured}
+            assessment = TrialAssessment(self._name, history, evidence, objections)
+            assessment.culprits += self._diagnostic.culprits(self._spec, assessment.results)
+        except Exception as error:
+            # A bug in one diagnostic must cost neither its measurements nor the other diagnostics' results.
+            assessment = TrialAssessment(self._name, history, evidence, {}, bug=f"{type(error).__name__}: {error}")
+        return assessment

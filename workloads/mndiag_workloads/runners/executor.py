@@ -1,0 +1,130 @@
+"""Take a rank through its trials."""
+
+import contextlib
+import math
+import pkgutil
+import traceback
+from collections.abc import Iterator, Mapping
+from functools import partial
+
+from mndiag_workloads.activity import AWAY, ON_GPU
+from mndiag_workloads.gpu.seam import GpuError
+from mndiag_workloads.messages import (
+    RELEASE_ALLOWANCE_S,
+    START_UP_ALLOWANCE_S,
+    Failure,
+    Finished,
+    Incident,
+    Ready,
+    Step,
+    TrialOutcome,
+)
+from mndiag_workloads.rank.peers import Peers
+from mndiag_workloads.rank.uplink import Uplink
+from mndiag_workloads.runners import Runner
+from mndiag_workloads.trials import RUNNER_FAILED, TrialTurn
+from mndiag_workloads.wire import as_text
+
+# The first byte of every note says whether its sender is still in the trial.
+_BUSY, _DONE = b"+", b"."
+_MOST_DETAIL = 500
+
+
+class _MemberLeft(BaseException):
+    """Another member has left the trial, so this one cannot go on. A runner's `except Exception` lets it through."""
+
+
+def _checked(metrics: Mapping[str, float]) -> dict[str, float]:
+    if not all(map(math.isfinite, metrics.values())):
+        raise ValueError(f"a metric is not a finite number: {metrics}")
+    return {str(name): float(value) for name, value in metrics.items()}
+
+
+class TrialExecutor:
+    """All ranks take their trials in the same order, so trials with no member in common run side by side."""
+
+    def __init__(self, uplink: Uplink, peers: Peers) -> None:
+        self._uplink = uplink
+        self._peers = peers
+        self._work = uplink.briefing.work
+        self._me = uplink.briefing.assignment.gpu
+
+    def run(self, runner_name: str) -> None:
+        """`runner_name` is "module:Class"."""
+        uplink, runner, unopened = self._uplink, None, None
+        uplink.announce("open", START_UP_ALLOWANCE_S * 0.75)
+        try:
+            with self._in_runner("open"):
+                runner = pkgutil.resolve_name(runner_name)(uplink.briefing)
+        except GpuError as error:
+            unopened = self._failure(error)
+        uplink.send(Ready(self._me))
+        uplink.announce("idle", self._work.patience_s)
+        for turn in uplink.briefing.assignment.trials:
+            outcome = TrialOutcome(turn.id, self._me, failure=unopened) if unopened else self._take(turn, runner)
+            uplink.advance()
+            uplink.announce("idle", self._work.patience_s, first=[outcome] if outcome else [])
+            if outcome and outcome.failure and outcome.failure.sticky:
+                runner = None
+            while _BUSY in (note[:1] for note in self._gather(turn, _DONE)):
+                pass
+        self._peers.barrier()
+        if runner is not None:
+            self._close(runner)
+        uplink.send(Finished(self._me))
+
+    def _failure(self, error: GpuError) -> Failure:
+        return Failure(self._me, error.step, error.error, error.detail, error.sticky)
+
+    @contextlib.contextmanager
+    def _in_runner(self, step: Step) -> Iterator[None]:
+        """Mark the rank as busy with its GPU, and turn the runner's own bugs into failures that blame nobody."""
+        self._uplink.activity[0] = ON_GPU
+        try:
+            yield
+        except GpuError:
+            raise
+        except Exception as error:
+            traceback.print_exc()
+            raise GpuError(step, RUNNER_FAILED, as_text(f"{type(error).__name__}: {error}")[:_MOST_DETAIL]) from error
+        finally:
+            self._uplink.activity[0] = AWAY
+
+    def _gather(self, turn: TrialTurn, note: bytes) -> list[bytes]:
+        if len(turn.ranks) == 1:
+            return [note]
+        notes = self._peers.gather(turn.ranks, note)
+        # Of two members, each gets its own note first.
+        is_second_of_two = turn.ranks[1:] == (self._uplink.briefing.assignment.rank,)
+        return notes[::-1] if is_second_of_two else notes
+
+    def _exchange(self, turn: TrialTurn, note: bytes) -> list[bytes]:
+        self._uplink.activity[0] = AWAY
+        notes = self._gather(turn, _BUSY + note)
+        if _DONE in notes:
+            raise _MemberLeft
+        self._uplink.advance()
+        self._uplink.announce("trial", self._work.patience_s + turn.trial.expected_s, turn.id)
+        self._uplink.activity[0] = ON_GPU
+        return [each[1:] for each in notes]
+
+    def _take(self, turn: TrialTurn, runner: Runner | None) -> TrialOutcome | None:
+        """None if the trial could not be run, through no fault of its own. The head then launches it again."""
+        if runner is None:
+            return None
+        try:
+            self._exchange(turn, b"")
+            with self._in_runner("trial"):
+                return TrialOutcome(turn.id, self._me, _checked(runner.run(turn.trial, partial(self._exchange, turn))))
+        except GpuError as error:
+            return TrialOutcome(turn.id, self._me, failure=self._failure(error))
+        except _MemberLeft:
+            return None
+
+    def _close(self, runner: Runner) -> None:
+        self._uplink.announce("release", self._work.patience_s + RELEASE_ALLOWANCE_S)
+        try:
+            with self._in_runner("release"):
+                runner.close()
+        except GpuError as error:
+            self._uplink.send(Incident(self._failure(error)))
