@@ -1,13 +1,41 @@
-"""The head of mndiag.
+"""mndiag tests whether the GPUs of an NVLink rack can reach each other's memory, how fast, and which part is at fault.
 
-    arguments -> Request -> Inventory -> Plan -> Events -> Result -> reports
+    result = mndiag.run(hosts="node[01-18]", gpu_pairs="all")
+    print(mndiag.render(result, "text"))
 
-Events go into the run's journal as they arrive, and the Result is a function of that journal.
+The names in `__all__` are the supported interface.
 """
+
+import importlib
+from typing import TYPE_CHECKING
 
 from mndiag.released import serve_moved_modules
 from mndiag_workloads import __version__
 
-__all__ = ["__version__"]
+__all__ = ["Culprit", "Event", "Finding", "Refusal", "Result", "__version__", "accept", "load", "render", "run"]
+
+if TYPE_CHECKING:
+    from mndiag.api import accept, load, render, run
+    from mndiag.app.events import Event
+    from mndiag.findings import Finding, Refusal
+    from mndiag.result.records import Culprit, Result
+else:
+    _MODULES = {
+        "Culprit": "mndiag.result.records",
+        "Event": "mndiag.app.events",
+        "Finding": "mndiag.findings",
+        "Refusal": "mndiag.findings",
+        "Result": "mndiag.result.records",
+    }
+
+    def __getattr__(name: str) -> object:
+        """Import a name when it is first used, so that `mndiag --help` stays quick."""
+        if name not in __all__:
+            raise AttributeError(f"module 'mndiag' has no attribute {name!r}")
+        return getattr(importlib.import_module(_MODULES.get(name, "mndiag.api")), name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
 
 serve_moved_modules()

@@ -4,8 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
-# The options that keep dcgmi's spelling on the command line.
-_DCGMI_NAMES = {"host_list": "hostList", "gpu_pairs": "gpuPairs", "host_engine_address": "hostEngineAddress"}
+# The options that are spelt otherwise on the command line, most of them as dcgmi spells them.
+_SPELLINGS = {
+    "with_": "with",
+    "host_list": "hostList",
+    "gpu_pairs": "gpuPairs",
+    "host_engine_address": "hostEngineAddress",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +39,7 @@ class Options:
     gpu_pairs: str | None = None
     schedule: str | None = None
     soak: str | None = None
+    with_: list[str] = field(default_factory=list)
     retest: str | None = None
     seed: str | None = None
     step_timeout: str | None = None
@@ -49,8 +55,13 @@ class Options:
     dry_run: bool = False
     log_dir: str | None = None
 
+    @staticmethod
+    def flag(name: str) -> str:
+        """A field's option on the command line."""
+        return "--" + _SPELLINGS.get(name, name).replace("_", "-")
+
     @classmethod
     def from_command_line(cls, parsed: Mapping[str, Any]) -> Self:
         """Take the options out of argparse's values. Those that concern only the output stay behind."""
-        names = {each.name: _DCGMI_NAMES.get(each.name, each.name) for each in fields(cls)}
+        names = {each.name: _SPELLINGS.get(each.name, each.name) for each in fields(cls)}
         return cls(**{name: parsed[key] for name, key in names.items() if key in parsed})

@@ -1,7 +1,7 @@
-"""Conducting a run from an empty folder to its Result: one rack, or several side by side."""
+"""Take a run from an empty folder to its Result: one rack, or several side by side."""
 
 import contextlib
-import gc
+import logging
 import os
 import threading
 import time
@@ -11,9 +11,10 @@ from datetime import UTC, datetime
 from functools import partial
 
 from mndiag import __version__
+from mndiag.app.events import Event, ReportingHistory
 from mndiag.execution.progress import Progress
 from mndiag.execution.run import Access, Run
-from mndiag.execution.signals import Signals
+from mndiag.execution.signals import Interruption
 from mndiag.findings import Finding, Refusal, finding
 from mndiag.inventory.domains import check_between_domains, divide
 from mndiag.journal.entries import FORMAT, Divided, Domain, Ended, Entry, Noted, Opened
@@ -29,6 +30,9 @@ from mndiag.result.records import Result
 from mndiag.verdict.judge import judge
 from mndiag.verdict.multi_rack import judge_multi_rack
 
+# It stays silent unless the program has set logging up, as the command line does.
+_log = logging.getLogger("mndiag")
+_log.addHandler(logging.NullHandler())
 # How long a multi-rack run waits for its last hosts, after the others. Registering with the fabric may take 15 s.
 _STRAGGLER_S = 20.0
 # Simulated hosts all run on this machine, which cannot start the ranks of a hundred servers at once.
@@ -54,19 +58,28 @@ def judge_stored(run_dir: str) -> Result:
 
 
 class RecordedRun:
-    """Its `result` and `text` are there once `through` has returned."""
+    """One run with its folder. `through` does the work, and then sets `result` and `text`."""
 
     result: Result
     text: str
 
-    def __init__(self, request: Request, folder: RunFolder, notes: Iterable[Finding] = ()) -> None:
-        # A large run makes millions of records and hardly a cycle, so frequent collections only cost time.
-        gc.set_threshold(100_000)
+    def __init__(
+        self,
+        request: Request,
+        folder: RunFolder,
+        notes: Iterable[Finding] = (),
+        listener: Callable[[Event], object] | None = None,
+    ) -> None:
+        self._listener = listener
         self._started_at = time.monotonic()
         self._folder = folder
         self._racks: dict[str, Result] = {}
-        self.history = History(Opened(FORMAT, __version__, datetime.now(UTC).isoformat(timespec="seconds"), request))
-        folder.record(self.history.opened)
+        opened = Opened(FORMAT, __version__, datetime.now(UTC).isoformat(timespec="seconds"), request)
+        self.history = History(opened) if listener is None else ReportingHistory(opened, listener)
+        folder.record(opened)
+        if listener is not None:
+            run_dir = escaped(str(folder.path))
+            listener(Event("started", f"the run folder is {run_dir}", request.hosts, run_dir=run_dir))
         for note in notes:
             self._record(Noted(escaped_finding(note)))
 
@@ -79,7 +92,8 @@ class RecordedRun:
                 work()
         except Exception as error:
             # Even a bug must not cost the results so far.
-            traceback.print_exc()
+            self._folder.log("stderr", traceback.format_exc())
+            _log.exception("mndiag has met a bug of its own")
             self._record(Noted(finding("internal-error", escaped(f"{type(error).__name__}: {error}"))))
         self._record(Ended(round(time.monotonic() - self._started_at, 2)))
         # The files come first: after a hang-up there may be no screen to write to.
@@ -105,13 +119,12 @@ class RecordedRun:
         self._folder.replace(RESULT, render_json(self.result))
         self.text = render_text(self.result)
 
-    def contact_hosts(self, access: Access, signals: Signals) -> None:
-        with Progress(access.simulation is not None) as progress:
-            run = Run(self.history, self._folder, access, signals, progress)
-            if self.history.request.per_domain:
-                self._side_by_side(run, access.reach.all_local)
-            else:
-                run.carry_out()
+    def contact_hosts(self, access: Access, signals: Interruption, progress: Progress | None = None) -> None:
+        run = Run(self.history, self._folder, access, signals, progress or Progress(access.simulation is not None))
+        if self.history.request.per_domain:
+            self._side_by_side(run, access.reach.all_local)
+        else:
+            run.carry_out()
 
     def through_rack(self, name: str, rack: "RecordedRun", work: Callable[[], None]) -> None:
         rack.through(work)
@@ -136,7 +149,7 @@ class RecordedRun:
             turns = threading.Semaphore(_MOST_LOCAL_DOMAINS if all_local else len(domains))
             for domain, (_, request) in zip(domains, requests, strict=True):
                 folder = RunFolder(self._folder.path, request.parameters.run, domain.folder)
-                rack = RecordedRun(request, folder)
+                rack = RecordedRun(request, folder, listener=self._listener)
                 run = whole.hand_over(rack.history, folder)
                 work = partial(_in_turn, turns, run)
                 threads.append(threading.Thread(target=self.through_rack, args=(domain.folder, rack, work)))

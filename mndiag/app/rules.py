@@ -25,6 +25,8 @@ def _has_one_way_copies(request: Request) -> bool:
 
 def _check_limits_apply(request: Request, has_baseline: bool) -> None:
     parameters, policy = request.parameters, request.policy or Policy()
+    if not request.has_copies:
+        return
     stated = request.min_gb_per_s or request.max_deviation_percent or policy.limits_speed
     if (stated or has_baseline or request.is_acceptance) and parameters.size_mib < SMALLEST_JUDGED_MIB:
         raise Refusal(
@@ -99,6 +101,10 @@ def notes_on_rules(request: Request) -> Iterator[Finding]:
         message = "No GPU count is stated, so a host that is missing from the list would go unseen."
         yield finding("count-unstated", message)
     if request.inventory_only or request.reason_to_skip:
+        return
+    if not request.has_copies:
+        if policy.limits_speed:
+            yield finding("ignored", "The policy's limits on speed apply to copies between GPUs. This run has none.")
         return
     floors_the_soak = request.parameters.soak_s and not isinstance(policy.min_gb_per_s, dict)
     if request.is_strict and not request.measures_speed:

@@ -5,28 +5,25 @@ import re
 import secrets
 from collections.abc import Collection, Iterable
 from pathlib import Path
-from typing import NamedTuple, cast
-
-from msgspec.structs import replace
+from typing import NamedTuple, cast, get_args
 
 from mndiag.app.numbers import decimal_option, whole_option
 from mndiag.app.options import Options
 from mndiag.app.places import parse_places
-from mndiag.app.retest import as_retest, inherited_parameters
+from mndiag.app.retest import as_retest
 from mndiag.app.rules import notes_on_rules, with_rules
 from mndiag.app.stored_runs import read_retest
+from mndiag.app.work import choose_work
 from mndiag.findings import Finding, Refusal, finding, quoted, suggestion
 from mndiag.inventory.skus import SKUS_BY_NAME
 from mndiag.request.hostlist import Host, parse_host_list, read_host_file
 from mndiag.request.names import fold, listed
-from mndiag.request.parameters import NVLOOM, RUN_NAME, Parameters, acceptance_parameters, parse_parameters
+from mndiag.request.parameters import NVLOOM, Parameters
 from mndiag.request.policy import Policy, read_policy
 from mndiag.request.records import SMALLEST_JUDGED_MIB, Request, Schedule, default_schedule
 from mndiag.request.scenario import Rehearsal, load_scenario
 from mndiag.request.undecodable import escaped
 from mndiag.verdict.remaining import Retest
-
-_DEFAULT_SOAK_S = 60
 
 
 class Validated(NamedTuple):
@@ -109,27 +106,10 @@ def slurm_hosts() -> tuple[Host, ...] | None:
     return parse_host_list(names, "SLURM_JOB_NODELIST") if names else None
 
 
-def _work(options: Options, retest: Retest | None, policy: Policy, strict: bool) -> tuple[Parameters, list[str]]:
-    """The parameters, and the keys that change nothing."""
-    if options.command == "accept":
-        soak_s = whole_option("--soak", options.soak)
-        if soak_s is not None and not 0 < soak_s < 2**31:
-            raise Refusal("bad-parameter", f"--soak is {soak_s}; it takes from 1 to {2**31 - 1} seconds.")
-        return acceptance_parameters(options.parameters, soak_s or policy.soak_s or _DEFAULT_SOAK_S)
-    items = options.parameters + ([] if options.gpu_pairs is None else [f"{RUN_NAME}.gpuPairs={options.gpu_pairs}"])
-    earlier = inherited_parameters(retest, strict) if retest else None
-    parameters, ignored = parse_parameters(options.run, items, earlier, strict)
-    if earlier and not set(earlier.soak_testcases) <= set(parameters.soak_testcases):
-        raise Refusal("bad-parameter", "The run to be retested had a soak, which these testcases would leave out.")
-    if earlier and retest and retest.pairs is None and parameters.target_pairs is None:
-        parameters = replace(parameters, target_pairs=earlier.target_pairs)
-    if policy.soak_s and not (retest and retest.request.is_acceptance) and options.command != "inventory":
-        ignored.append("The policy's soak_s")
-    return parameters, ignored
-
-
 def _schedule(options: Options, retest: Retest | None, parameters: Parameters) -> Schedule:
     if options.schedule is not None:
+        if options.schedule not in get_args(Schedule):
+            raise Refusal("usage", f"schedule is {quoted(options.schedule)}; it takes {listed(get_args(Schedule))}.")
         return cast(Schedule, options.schedule)
     if retest is None:
         return default_schedule(parameters)
@@ -165,7 +145,7 @@ def validate(options: Options) -> Validated:
         hosts = tuple(Host(name, earlier.users.get(name)) for name in earlier.hosts)
     if hosts is None and allocation is None and not simulated:
         raise Refusal("usage", "Name the hosts with --hostList or --hostfile, or try --simulate healthy.")
-    parameters, ignored_keys = _work(options, retest, policy or Policy(), strict)
+    parameters, diagnostics, ignored_keys = choose_work(options, retest, policy or Policy(), strict)
     rehearsal = load_scenario(options.simulate, hosts, allocation) if options.simulate is not None else None
     hosts = rehearsal.hosts if rehearsal else hosts or allocation or ()
     names = tuple(host.name for host in hosts)
@@ -189,6 +169,7 @@ def validate(options: Options) -> Validated:
         keep_going=options.keep_going,
         strict=strict or (earlier is not None and earlier.is_strict),
         acceptance=is_acceptance,
+        diagnostics=diagnostics,
     )
     if retest:
         request = as_retest(request, retest)

@@ -14,9 +14,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     style = arguments.output_style(words)
     try:
         options = arguments.parse(words)
-        from mndiag.cli import commands, output
+        from mndiag.app.report_files import check_report_files
+        from mndiag.cli import commands
 
-        output.check_report_files(style)
+        check_report_files(style.files)
         return commands.COMMANDS[options.command](options, style)
     except Refusal as refusal:
         problem = refusal.finding

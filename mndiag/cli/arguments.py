@@ -172,6 +172,7 @@ def _accept_parser() -> _Parser:
     parser.set_defaults(**vars(_run_parser().parse([])))
     group = parser.add_argument_group("acceptance")
     group.add_argument("--soak", metavar="SECONDS", help="how long all GPUs are loaded at once (default: 60)")
+    group.add_argument("--with", metavar="NAMES", action="append", default=[], help="more diagnostics to run")
     group.add_argument(
         "-p",
         "--parameters",

@@ -1,5 +1,6 @@
 """What each command does."""
 
+import gc
 import os
 import sys
 from argparse import Namespace
@@ -13,38 +14,26 @@ from mndiag.cli.arguments import Style
 from mndiag.cli.output import show
 from mndiag.execution.signals import Signals
 from mndiag.findings import Refusal, quoted
-from mndiag.journal.folder import RunFolder
 from mndiag.reports.text import as_text, printable, render_finding, render_request, render_text
 from mndiag.request.parameters import NVLOOM, choose_run
-from mndiag.request.undecodable import escaped
 from mndiag.verdict.judge import without_run
-from mndiag_workloads.messages import Simulation
 from mndiag_workloads.testcases import SUITES, TESTCASES
 
 
-def _carry_out(options: Namespace, valid: Validated, style: Style) -> int:
-    from mndiag.app.recorded_run import RecordedRun
-    from mndiag.execution.run import Access
-    from mndiag.hosts.reach import Reach
-    from mndiag.hosts.slurm import allocated_gpus
+def _carry_out(options: Options, valid: Validated, style: Style) -> int:
+    """Run it as the Python API does, but with signals, a progress bar and a process that is ours to tune."""
+    import logging
 
-    request, rehearsal, simulation = valid.request, valid.rehearsal, None
-    if rehearsal is not None:
-        scenario = msgspec.json.encode(rehearsal.scenario).decode()
-        simulation = Simulation(scenario, request.hosts, escaped(str(valid.log_dir.resolve())))
-    all_local = rehearsal is not None and not rehearsal.over_ssh
-    slurm = allocated_gpus() if request.via_slurm else None
-    if slurm and rehearsal is None:
-        request = msgspec.structs.replace(request, slurm_gpus=slurm)
-    reach = Reach(all_local, options.ssh_config, options.remote_python, slurm)
-    if (mpirun := os.environ.get("DCGM_MNDIAG_MPIRUN_PATH")) and mpirun != escaped(mpirun):
-        message = f"DCGM_MNDIAG_MPIRUN_PATH is not UTF-8: {mpirun}. Name a link to that mpirun instead."
-        raise Refusal("bad-parameter", message)
-    access = Access(reach, valid.first_host, mpirun, simulation, valid.networks)
+    from mndiag.app.execute import execute
+    from mndiag.execution.progress import Progress
+
+    logging.getLogger("mndiag").handlers = [logging.StreamHandler()]
+    # A large run makes millions of records and hardly a cycle, so frequent collections only cost time.
+    gc.set_threshold(100_000)
     with Signals() as signals:
-        run = RecordedRun(request, RunFolder(valid.log_dir, request.parameters.run), valid.notes)
-        run.through(lambda: run.contact_hosts(access, signals))
-        return show(run.result, run.text, style)
+        with Progress(valid.rehearsal is not None) as progress:
+            result = execute(options, valid, signals, progress)
+        return show(result, render_text(result), style)
 
 
 def _list_testcases(options: Namespace, style: Style) -> int:
@@ -64,11 +53,11 @@ def selftest(options: Namespace, style: Style) -> int:
 def run(options: Namespace, style: Style) -> int:
     if options.list_testcases:
         return _list_testcases(options, style)
-    valid = validate(Options.from_command_line(vars(options)))
+    valid = validate(wanted := Options.from_command_line(vars(options)))
     if options.dry_run:
         result = without_run(valid.notes, style.simulated, valid.request)
         return show(result, render_request(result), style)
-    return _carry_out(options, valid, style)
+    return _carry_out(wanted, valid, style)
 
 
 def report(options: Namespace, style: Style) -> int:

@@ -2,18 +2,13 @@
 
 import contextlib
 import errno
-import importlib
 import os
 import sys
-from collections.abc import Sequence
-from pathlib import Path
 from typing import TextIO
 
-from msgspec.structs import replace
-
+from mndiag.app.report_files import with_problem, write_once
 from mndiag.cli.arguments import Style
-from mndiag.findings import Exit, Finding, Refusal, finding, quoted
-from mndiag.journal.folder import is_journal, write_whole
+from mndiag.findings import Exit, Finding, finding
 from mndiag.reports.json_report import render_json
 from mndiag.reports.text import as_text, render_finding
 from mndiag.request.undecodable import escaped_finding
@@ -42,53 +37,21 @@ def _exit_status(status: int, style: Style) -> int:
     return as_dcgmi.get(status, status) if style.dcgmi_status else status
 
 
-def _with_problem(result: Result, problem: Finding) -> Result:
-    _write(sys.stderr, as_text(render_finding(problem, wrap=False)).encode())
-    status = min(Exit(result.exit_status), Exit.FILE, key=list(Exit).index)
-    return replace(result, findings=(problem, *result.findings), exit_status=int(status))
-
-
-def check_report_files(style: Style) -> None:
-    """Refuse a report that would take the place of a journal, which is a run's only full record."""
-    for kind, path in style.files:
-        if is_journal(path):
-            raise Refusal("bad-parameter", f"--{kind} {quoted(path)} would overwrite a run's journal.")
-
-
-def _write_files(result: Result, files: Sequence[tuple[str, str]]) -> tuple[Result, list[tuple[str, str]]]:
-    """The result with what could not be written, and the files that could be written again."""
-    written = []
-    for kind, path in files:
-        if is_journal(path):
-            # This was refused, and the refusal is being written to the other files.
-            continue
-        try:
-            write_whole(Path(path), importlib.import_module(f"mndiag.reports.{kind}").render(result))
-        except OSError as error:
-            remedy = "Name another file; `mndiag report` writes it from the run folder."
-            message = f"Cannot write {quoted(path)}: {error.strerror}."
-            if os.path.isfile(path) and os.path.getsize(path):
-                message += " The old file could not be removed either: it is not this run's report."
-            result = _with_problem(result, finding("cannot-write", message, remedy=remedy))
-        else:
-            if os.path.isfile(path):
-                written.append((kind, path))
-    return result, written
-
-
 def show(result: Result, text: str, style: Style) -> int:
     # Also for a refusal, so that CI never finds an earlier run's pass in the files' place.
-    shown, written = _write_files(result, style.files)
+    shown, written = write_once(result, style.files)
     if not style.json and sys.stdout is not None and sys.stdout.isatty():
         from mndiag.reports.colour import colourise
 
         text = colourise(text)
     if not _write(sys.stdout, render_json(shown) if style.json else text.encode()):
         remedy = "Free some space, or send it elsewhere."
-        shown = _with_problem(shown, finding("cannot-write", "The report could not be written to stdout.", (), remedy))
+        shown = with_problem(shown, finding("cannot-write", "The report could not be written to stdout.", (), remedy))
     if shown is not result:
         # No file may show a pass when the exit status does not.
-        shown, _ = _write_files(shown, written)
+        shown, _ = write_once(shown, written)
+    for problem in reversed(shown.findings[: len(shown.findings) - len(result.findings)]):
+        _write(sys.stderr, as_text(render_finding(problem, wrap=False)).encode())
     return _exit_status(shown.exit_status, style)
 
 

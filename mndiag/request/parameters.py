@@ -23,6 +23,7 @@ from mndiag_workloads.wire import Record
 
 RUN_NAME = "mnnvbandwidth"
 NVLOOM = "nvloom"
+COPY_RUN_NAMES = ("bandwidth", RUN_NAME, NVLOOM)
 _RUN_NAMES = {"bandwidth": RUN_NAME, RUN_NAME: RUN_NAME, NVLOOM: NVLOOM, "mnubergemm": "mnubergemm"}
 _MAX_ITEMS = 100
 _MAX_ITEM_LENGTH = 1049
@@ -74,7 +75,8 @@ def default_size_mib(all_pairs: bool, strict: bool = False) -> int:
     return 1 if all_pairs and not strict else 512
 
 
-def _split(values: Sequence[str]) -> list[tuple[str, str]]:
+def split_items(values: Sequence[str]) -> list[tuple[str, str]]:
+    """The key and the value of each -p item."""
     items = [item for value in values for item in value.split(";")]
     if len(items) > _MAX_ITEMS:
         raise Refusal("bad-parameter-syntax", f"There are {len(items)} parameters; the limit is {_MAX_ITEMS}.")
@@ -92,9 +94,11 @@ def _split(values: Sequence[str]) -> list[tuple[str, str]]:
 def choose_run(name: str | None, values: Sequence[str], default: str = RUN_NAME) -> str:
     """The one that is named, or else the one whose prefix the parameters have."""
     if name is None:
-        name = next((prefix for key, _ in _split(values) if (prefix := key.partition(".")[0]) in _RUN_NAMES), default)
+        name = next(
+            (prefix for key, _ in split_items(values) if (prefix := key.partition(".")[0]) in _RUN_NAMES), default
+        )
     if name.lower() not in _RUN_NAMES:
-        hint = suggestion(name, ["bandwidth", RUN_NAME, NVLOOM])
+        hint = suggestion(name, COPY_RUN_NAMES)
         raise Refusal(
             "bad-run-name", f"Unknown run name {quoted(name)}; accepted are bandwidth, {RUN_NAME} and {NVLOOM}.{hint}"
         )
@@ -181,7 +185,7 @@ def _nvloom(given: dict[str, str], detect_interfaces: bool, earlier: Parameters 
 
 def acceptance_parameters(values: Sequence[str], soak_s: int) -> tuple[Parameters, list[str]]:
     """Every pair in both directions, by engine and by kernel; multicast; and a soak. None can be left out."""
-    for key in _by_key(_split(values), RUN_NAME):
+    for key in _by_key(split_items(values), RUN_NAME):
         if key.partition(".")[2] in ("testcase", "testcasePrefixes", "targetNumPairs", "gpuPairs"):
             raise Refusal("bad-parameter", f"accept runs a fixed sequence, so it does not take {key}.")
     parameters, ignored = parse_parameters(RUN_NAME, values)
@@ -196,7 +200,7 @@ def parse_parameters(
 
     When a run is tested again, its `earlier` mode, testcases and sizes stand in for the defaults.
     """
-    items, run = _split(values), choose_run(run_name, values, earlier.run if earlier else RUN_NAME)
+    items, run = split_items(values), choose_run(run_name, values, earlier.run if earlier else RUN_NAME)
     if earlier and earlier.run != run:
         raise Refusal("bad-parameter", f"The run to be retested is of {earlier.run}, and this one is of {run}.")
     by_key = _by_key(items, run)

@@ -67,6 +67,10 @@ def _work(request: Request) -> Iterator[str]:
     parameters = request.parameters
     if request.is_acceptance:
         yield from ("--soak", str(parameters.soak_s))
+        if request.diagnostics:
+            yield from ("--with", ",".join(each.name for each in request.diagnostics))
+    elif not request.has_copies:
+        yield from ("--run", parameters.run)
     else:
         if parameters.all_pairs:
             yield from ("--gpuPairs", "all")
@@ -74,10 +78,12 @@ def _work(request: Request) -> Iterator[str]:
             yield from ("--schedule", request.schedule)
         for place in request.focus:
             yield from ("--focus", place)
+    items = []
     if parameters.run == NVLOOM:
-        items = [f"{NVLOOM}.{item}" for item in _nvloom_items(parameters)]
-    else:
-        items = [f"bandwidth.{item}" for item in _bandwidth_items(request)]
+        items += [f"{NVLOOM}.{item}" for item in _nvloom_items(parameters)]
+    elif request.has_copies:
+        items += [f"bandwidth.{item}" for item in _bandwidth_items(request)]
+    items += [item for each in request.diagnostics for item in each.items]
     if not parameters.detect_interfaces:
         items.append("openmpi.detect_interfaces=0")
     for item in items:
@@ -125,7 +131,7 @@ def _request_to_repeat(culprit: Culprit, inventory: Inventory) -> Request:
     request, parameters = inventory.request, inventory.request.parameters
     if culprit.finding.severity != "error":
         request = replace(request, strict=True)
-    if request.is_acceptance or request.inventory_only:
+    if request.is_acceptance or request.inventory_only or not request.has_copies:
         return request
     is_steady = culprit.certain and not culprit.intermittent
     is_local = culprit.kind in ("gpu", "pair", "host")

@@ -1,0 +1,47 @@
+"""Carry out a validated request. The Python API and the command line both end up here."""
+
+import os
+from collections.abc import Callable
+
+import msgspec
+
+from mndiag.app.events import Event
+from mndiag.app.options import Options
+from mndiag.app.recorded_run import RecordedRun
+from mndiag.app.validation import Validated
+from mndiag.execution.progress import Progress
+from mndiag.execution.run import Access
+from mndiag.execution.signals import Interruption
+from mndiag.findings import Refusal
+from mndiag.hosts.reach import Reach
+from mndiag.hosts.slurm import allocated_gpus
+from mndiag.journal.folder import RunFolder
+from mndiag.request.undecodable import escaped
+from mndiag.result.records import Result
+from mndiag_workloads.messages import Simulation
+
+
+def execute(
+    options: Options,
+    valid: Validated,
+    interruption: Interruption,
+    progress: Progress | None = None,
+    listener: Callable[[Event], object] | None = None,
+) -> Result:
+    """Run it in a new run folder. A failed or unreachable rack is a Result too."""
+    request, rehearsal, simulation = valid.request, valid.rehearsal, None
+    if rehearsal is not None:
+        scenario = msgspec.json.encode(rehearsal.scenario).decode()
+        simulation = Simulation(scenario, request.hosts, escaped(str(valid.log_dir.resolve())))
+    all_local = rehearsal is not None and not rehearsal.over_ssh
+    slurm = allocated_gpus() if request.via_slurm else None
+    if slurm and rehearsal is None:
+        request = msgspec.structs.replace(request, slurm_gpus=slurm)
+    reach = Reach(all_local, options.ssh_config, options.remote_python, slurm)
+    if (mpirun := os.environ.get("DCGM_MNDIAG_MPIRUN_PATH")) and mpirun != escaped(mpirun):
+        message = f"DCGM_MNDIAG_MPIRUN_PATH is not UTF-8: {mpirun}. Name a link to that mpirun instead."
+        raise Refusal("bad-parameter", message)
+    access = Access(reach, valid.first_host, mpirun, simulation, valid.networks)
+    run = RecordedRun(request, RunFolder(valid.log_dir, request.parameters.run), valid.notes, listener)
+    run.through(lambda: run.contact_hosts(access, interruption, progress))
+    return run.result

@@ -1,0 +1,127 @@
+"""Choose a run's diagnostics from its options, and give each its own -p items."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from mndiag.app.numbers import whole_option
+from mndiag.app.options import Options
+from mndiag.app.retest import inherited_parameters
+from mndiag.diagnostics import DIAGNOSTICS
+from mndiag.findings import Refusal, quoted, suggestion
+from mndiag.request.diagnostics import DiagnosticRequest
+from mndiag.request.parameters import (
+    COPY_RUN_NAMES,
+    RUN_NAME,
+    Parameters,
+    acceptance_parameters,
+    parse_parameters,
+    split_items,
+)
+from mndiag.request.policy import Policy
+from mndiag.request.undecodable import escaped
+from mndiag.verdict.remaining import Retest
+
+_DEFAULT_SOAK_S = 60
+# They choose or judge copies, and would do nothing in a run that has none.
+_COPY_OPTIONS = ("gpu_pairs", "schedule", "focus", "min_bandwidth", "max_deviation", "baseline")
+_Items = Sequence[tuple[str, str]]
+
+
+class Work(NamedTuple):
+    # Those of `bandwidth`. They have no testcase if it does not run.
+    parameters: Parameters
+    diagnostics: tuple[DiagnosticRequest, ...]
+    # The keys that change nothing.
+    ignored: list[str]
+
+
+def _only_diagnostic(options: Options, items: _Items) -> str | None:
+    """The diagnostic that --run names, or else the first -p item, if that is to run in place of the copies."""
+    prefixes = (prefix for key, _ in items if (prefix := key.partition(".")[0]) != "openmpi")
+    name = next(prefixes, RUN_NAME) if options.run is None else options.run.lower()
+    return name if name not in COPY_RUN_NAMES and DIAGNOSTICS.find(name) else None
+
+
+def _added_diagnostics(options: Options) -> list[str]:
+    names = list(dict.fromkeys(name.strip().lower() for text in options.with_ for name in text.split(",")))
+    for name in names:
+        if DIAGNOSTICS.find(name) is None:
+            known = DIAGNOSTICS.names()
+            offered = f"It takes {', '.join(known)}.{suggestion(name, known)}" if known else "None is installed."
+            raise Refusal("run-not-offered", f"--with {quoted(name)} is not a diagnostic that can be added. {offered}")
+    return names
+
+
+def _parsed(name: str, items: _Items) -> DiagnosticRequest:
+    kind = DIAGNOSTICS.find(name)
+    if kind is None:
+        raise Refusal("run-not-offered", f"The diagnostic {quoted(name)} is not installed here.")
+    own = [(key.removeprefix(f"{name}."), escaped(value)) for key, value in items if key.startswith(f"{name}.")]
+    if len(dict(own)) < len(own):
+        raise Refusal("bad-parameter-syntax", f"A key of {name} is given twice; a key may occur once.")
+    diagnostic = kind()
+    try:
+        spec = diagnostic.parse(dict(own))
+    except ValueError as error:
+        raise Refusal("bad-parameter", f"In the parameters of {name}: {str(error).removesuffix('.')}.") from error
+    given = tuple(f"{name}.{key}={value}" for key, value in own)
+    stored = msgspec.json.decode(msgspec.json.encode(msgspec.structs.asdict(spec)))
+    return DiagnosticRequest(name, given, stored, diagnostic.needs(spec))
+
+
+def _without_copies(name: str, options: Options, items: list[str]) -> tuple[Parameters, list[str]]:
+    for option in _COPY_OPTIONS:
+        if getattr(options, option) not in (None, []):
+            raise Refusal("bad-parameter", f"{Options.flag(option)} concerns copies between GPUs, and {name} has none.")
+    for item in items:
+        if not item.startswith("openmpi."):
+            raise Refusal("bad-parameter-syntax", f"The parameter {quoted(item)} does not begin with {name}.")
+    parameters, ignored = parse_parameters(None, items)
+    return replace(parameters, run=name, testcases=(), size_mib=0, target_pairs=-1), ignored
+
+
+def _acceptance(options: Options, items: list[str], policy: Policy) -> tuple[Parameters, list[str]]:
+    soak_s = whole_option("--soak", options.soak)
+    if soak_s is not None and not 0 < soak_s < 2**31:
+        raise Refusal("bad-parameter", f"--soak is {soak_s}; it takes from 1 to {2**31 - 1} seconds.")
+    return acceptance_parameters(items, soak_s or policy.soak_s or _DEFAULT_SOAK_S)
+
+
+def _copies(options: Options, items: list[str], retest: Retest | None, strict: bool) -> tuple[Parameters, list[str]]:
+    if options.gpu_pairs is not None:
+        items = [*items, f"{RUN_NAME}.gpuPairs={options.gpu_pairs}"]
+    earlier = inherited_parameters(retest, strict) if retest else None
+    parameters, ignored = parse_parameters(options.run, items, earlier, strict)
+    if earlier and not set(earlier.soak_testcases) <= set(parameters.soak_testcases):
+        raise Refusal("bad-parameter", "The run to be retested had a soak, which these testcases would leave out.")
+    if earlier and retest and retest.pairs is None and parameters.target_pairs is None:
+        parameters = replace(parameters, target_pairs=earlier.target_pairs)
+    return parameters, ignored
+
+
+def choose_work(options: Options, retest: Retest | None, policy: Policy, strict: bool) -> Work:
+    """A retest repeats the earlier run's other diagnostics whole, with their parameters."""
+    items, is_acceptance = split_items(options.parameters), options.command == "accept"
+    if retest:
+        diagnostics, earlier_run = retest.request.diagnostics, retest.request.parameters.run
+        only = None if retest.request.has_copies else earlier_run
+        if only and (items or (options.run or only).lower() != only):
+            raise Refusal("bad-parameter", f"A retest of {only} repeats it as it was. Leave out --run and -p.")
+    else:
+        only = None if is_acceptance else _only_diagnostic(options, items)
+        diagnostics = tuple(_parsed(name, items) for name in ([only] if only else _added_diagnostics(options)))
+        items = [item for item in items if not any(item[0].startswith(f"{each.name}.") for each in diagnostics)]
+    rest = [f"{key}={value}" for key, value in items]
+    if only:
+        parameters, ignored = _without_copies(only, options, rest)
+    elif is_acceptance:
+        parameters, ignored = _acceptance(options, rest, policy)
+    else:
+        parameters, ignored = _copies(options, rest, retest, strict)
+    soaks_by_policy = is_acceptance or (retest is not None and retest.request.is_acceptance)
+    if policy.soak_s and not soaks_by_policy and options.command != "inventory":
+        ignored.append("The policy's soak_s")
+    return Work(parameters, diagnostics, ignored)
