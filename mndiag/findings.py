@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from enum import IntEnum
 from typing import Literal, NamedTuple
 
+from msgspec.structs import replace
+
 from mndiag_workloads.wire import Record
 
 Severity = Literal["error", "warning", "note"]
@@ -30,12 +32,30 @@ class Exit(IntEnum):
     PASS = 0
 
 
+class FindingData(Record, frozen=True):
+    """Facts from a finding's message, for programs."""
+
+    # What is wrong with each host in `where`: the message without the hosts' names.
+    host_problem: str | None = None
+    # Set if mpirun's exit is the problem. It is negative if a signal ended mpirun.
+    mpirun_status: int | None = None
+
+
 class Finding(Record, frozen=True):
     code: str
     severity: Severity
     where: tuple[str, ...]
+    # These two are for people, and may be reworded. No code may look inside them.
     message: str
     remedy: str
+    data: FindingData = FindingData()
+    # A shell command that is ready to paste. The remedy ends with it.
+    command: str | None = None
+
+    @property
+    def advice(self) -> str:
+        """The remedy without its command."""
+        return self.remedy.removesuffix(f" {self.command}") if self.command else self.remedy
 
 
 class Kind(NamedTuple):
@@ -219,6 +239,11 @@ def finding(
 ) -> Finding:
     kind = KINDS[code]
     return Finding(code, severity or kind.severity, tuple(where), message, remedy or kind.remedy)
+
+
+def with_command(found: Finding, advice: str, command: str) -> Finding:
+    """The finding with a new remedy: the advice, and then a command to paste."""
+    return replace(found, remedy=f"{advice} {command}", command=command)
 
 
 def statuses(findings: Iterable[Finding]) -> set[Exit]:

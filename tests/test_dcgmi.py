@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from benchmarks.tabletop import make_request, play
 from mndiag.cli.arguments import output_style
-from mndiag.findings import finding
+from mndiag.findings import FindingData, finding
 from mndiag.reports.dcgmi import TEST_NAME, pair_lines
 from mndiag.reports.json_report import render_json
 from mndiag.reports.table import render_table
@@ -45,7 +45,8 @@ def with_hosts(names, failed=()):
 
 
 def test_a_failure_of_mpi_alone():
-    result = failed_by(finding("workload-failed", "In launch 1, mpirun exited with status 7."))
+    found = finding("workload-failed", "In launch 1, mpirun exited with status 7.")
+    result = failed_by(replace(found, data=FindingData(mpirun_status=7)))
     error = the_test(result)["mpi_error"]
     assert (error.keys(), error["error_category"]) == ({"error_category", "warning"}, "MPI")
     assert re.match(r"Error: MPI exited with code: 7; .*_stdout\.txt.*_stderr\.txt", error["warning"])

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from mndiag.reports.colour import colourise
 from mndiag.reports.matrix import render_matrices
-from mndiag.reports.text import render_text
+from mndiag.reports.text import as_text, render_text
 from mndiag_workloads.testcases import BY_NAME, LATENCY, WRITE_CE
 from tests.samples import hall, of_shape, rack
 
@@ -86,7 +86,7 @@ def test_colour_adds_nothing_but_colour(hosts):
 
 
 def test_cells_are_coloured_by_their_marks_and_figures():
-    coloured = colourise("\n".join(render_matrices(rack(3, [WRITE_CE, LATENCY], slow="node01/1", dead="node02/2"))))
+    coloured = colourise(as_text(render_matrices(rack(3, [WRITE_CE, LATENCY], slow="node01/1", dead="node02/2"))))
     assert painted(coloured, BAD) == ["X"] * 44
     assert [each[:2] in ("72", "73", "18") for each in painted(coloured, DOUBTFUL)] == [True] * 40
     assert len(painted(coloured, GOOD)) == 2 * 132 - 44 - 40

@@ -77,6 +77,7 @@ def _write_files(result: Result, files: Sequence[tuple[str, str]]) -> tuple[Resu
 
 
 def show(result: Result, text: str, style: Style) -> int:
+    """Write the reports, and return the exit status. On a terminal, styled text is printed in colour."""
     # Also for a refusal, so that CI never finds an earlier run's pass in the files' place.
     shown, written = _write_files(result, style.files)
     if not style.json and sys.stdout is not None and sys.stdout.isatty():

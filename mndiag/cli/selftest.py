@@ -10,6 +10,7 @@ import msgspec
 
 from mndiag.cli.whole_job import whole_job_checks
 from mndiag.findings import Exit, Refusal, finding, quoted
+from mndiag.reports.styled import joined, styled_status
 from mndiag.reports.text import as_text, render_finding
 from mndiag.result.records import Result
 from mndiag.verdict.judge import without_run
@@ -34,7 +35,7 @@ def _checks(gpu: str | None, size_mib: str) -> list[Check]:
 
 def _line(check: Check) -> str:
     figure = f"{check.gb_per_s:.1f} GB/s" if check.gb_per_s else check.detail
-    return f"{check.status}  {check.name}: {figure}" if figure else f"{check.status}  {check.name}"
+    return joined(styled_status(check.status), f"  {check.name}", f": {figure}" if figure else "")
 
 
 def run_selftest(gpu: str | None, size_mib: str, log_dir: str | None = None) -> tuple[Result, str]:
@@ -56,6 +57,5 @@ def run_selftest(gpu: str | None, size_mib: str, log_dir: str | None = None) -> 
     lines = [_line(check) for check in checks if not check.refusal]
     if any(check.gb_per_s for check in checks):
         lines.append("The rates are within one GPU and from its host. They say nothing about NVLink.")
-    return result, as_text(
-        [*lines, *(line for each in findings for line in render_finding(each)), f"Selftest: {result.status}"]
-    )
+    lines += [line for each in findings for line in render_finding(each)]
+    return result, as_text([*lines, joined("Selftest: ", styled_status(result.status))])

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from mndiag.findings import Finding, finding
 from mndiag.inventory.fabric import domain_of
-from mndiag.inventory.grouping import differing, grouped, ids
+from mndiag.inventory.grouping import differing, grouped, host_finding, ids
 from mndiag.inventory.preflight import check_selection, preflight
 from mndiag.inventory.records import Gpu, Inventory
 from mndiag.inventory.skus import HGX_SKUS
@@ -64,10 +64,14 @@ def divide(inventory: Inventory) -> dict[str, Request]:
 
 
 def _between_racks(inventory: Inventory, domains: dict[str, list[str]]) -> Iterator[Finding]:
-    for cluster, names in grouped(domains, lambda name: name.partition(" clique ")[0]).items():
+    # A server whose NVLink ends at the host is in no cluster.
+    clusters = {domain_of(gpu): gpu.report.fabric.cluster_uuid for gpu in inventory.active if gpu.report.fabric}
+    for cluster, names in grouped((name for name in domains if name in clusters), clusters.get).items():
         if len(names) > 1:
             parts = " | ".join(fold(domains[name]) for name in names)
-            message = f"The {cluster} is split into {len(names)} cliques, and no pair across them is tested: {parts}."
+            message = (
+                f"The cluster {cluster} is split into {len(names)} cliques, and no pair across them is tested: {parts}."
+            )
             yield finding("split-rack", message, (host for name in names for host in domains[name]))
     drivers = {host: inventory.reports[host].driver for hosts in domains.values() for host in hosts}
     for code, what, values in (
@@ -100,7 +104,7 @@ def check_between_domains(inventory: Inventory) -> Iterator[Finding]:
         yield from findings
         explained = {host_of(place) for each in findings if each.code == "fabric-not-up" for place in each.where}
         if lone := [host for host in apart.active_hosts if host not in explained]:
-            yield finding("lone-host", f"{fold(lone)}: in no NVLink domain with another host, and so not tested.", lone)
+            yield host_finding("lone-host", lone, "in no NVLink domain with another host, and so not tested.")
 
 
 keep_released_names(__name__)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from mndiag.findings import Finding, finding
-from mndiag.inventory.grouping import grouped, hosts_of, ids, odd_ones_out, per_gpu, per_host
+from mndiag.inventory.grouping import grouped, host_finding, hosts_of, ids, odd_ones_out, per_gpu, per_host
 from mndiag.inventory.nvml_status import RESET_REQUIRED, status_in_words
 from mndiag.inventory.records import Gpu, Inventory
 from mndiag.inventory.skus import HGX_SKUS, RACK_SKUS, SKUS
@@ -116,9 +116,9 @@ def check_fabric(inventory: Inventory) -> Iterator[Finding]:
     domains.pop(None, None)
     apart = hosts_of(domains.pop("", []))
     if apart and several_hosts:
-        message = f"{fold(apart)}: NVLink does not leave the host, as in an HGX server. IMEX cannot change that."
+        problem = "NVLink does not leave the host, as in an HGX server. IMEX cannot change that."
         remedy = "Add --per-domain, which tests each of these hosts on its own and compares them."
-        yield finding("no-multi-node-nvlink", message, apart, remedy)
+        yield host_finding("no-multi-node-nvlink", apart, problem, remedy)
     if len(domains) > 1:
         spread = "; ".join(f"{fold(hosts_of(gpus))} in {domain}" for domain, gpus in domains.items())
         message = f"The GPUs are in {len(domains)} NVLink domains: {spread}."

@@ -2,8 +2,9 @@
 
 from collections.abc import Collection, Iterable
 
-from mndiag.findings import Finding, finding, halts
-from mndiag.request.names import fold, host_of
+from mndiag.findings import Finding, halts
+from mndiag.inventory.grouping import host_finding
+from mndiag.request.names import host_of
 
 # These name hosts, but end the whole run.
 _ENDS_THE_RUN = ("interrupted", "internal-error")
@@ -25,5 +26,5 @@ def hosts_to_leave_out(findings: Iterable[Finding], candidates: Collection[str])
 
 
 def left_out_note(hosts: Collection[str]) -> Finding:
-    message = f"{fold(hosts)}: left out by --keep-going because of the errors reported. This run cannot pass."
-    return finding("host-left-out", message, sorted(hosts))
+    problem = "left out by --keep-going because of the errors reported. This run cannot pass."
+    return host_finding("host-left-out", sorted(hosts), problem)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from mndiag.findings import Finding, counted, finding, quoted, suggestion
 from mndiag.inventory.fabric import check_fabric, domain_of
-from mndiag.inventory.grouping import differing, grouped, hosts_of, ids, odd_ones_out, per_gpu
+from mndiag.inventory.grouping import differing, grouped, host_finding, hosts_of, ids, odd_ones_out, per_gpu
 from mndiag.inventory.memory import check_memory
 from mndiag.inventory.records import Gpu, Inventory
 from mndiag.inventory.skus import ELIGIBLE, option_name, sku_name
@@ -35,8 +35,8 @@ def _skus(inventory: Inventory) -> Iterator[Finding]:
     for sku, gpus in by_sku.items():
         if sku not in eligible:
             names = ", ".join(map(sku_name, eligible))
-            message = f"{fold(hosts_of(gpus))}: PCI device ID {sku_name(sku)} is not among the eligible {names}."
-            yield finding("unsupported-sku", message, hosts_of(gpus), _how_to_allow(sku, gpus))
+            problem = f"PCI device ID {sku_name(sku)} is not among the eligible {names}."
+            yield host_finding("unsupported-sku", hosts_of(gpus), problem, _how_to_allow(sku, gpus))
 
 
 def _gpus(inventory: Inventory) -> Iterator[Finding]:

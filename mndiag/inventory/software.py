@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from mndiag.findings import Finding, counted, quoted
+from mndiag.findings import Finding, counted, quoted, with_command
 from mndiag.inventory.grouping import differing, per_host
 from mndiag.inventory.records import Inventory
 from mndiag.request.commands import stage_command
@@ -91,7 +91,7 @@ def check_software(inventory: Inventory) -> Iterator[Finding]:
     yield from per_host("mpi-unusable", active, lambda host: reports[host].mpi.error)
     with_mpi = [host for host in active if reports[host].mpi.error is None]
     for found in differing("mpi-unusable", "Open MPI", with_mpi, lambda host: reports[host].mpi.version):
-        yield replace(found, remedy=f"Stage them together, so that all get the same one: {_staging(inventory)}")
+        yield with_command(found, "Stage them together, so that all get the same one:", _staging(inventory))
     current = [host for host in active if not _too_old(reports[host].driver)]
     yield from differing("drivers-differ", "The driver", current, lambda host: reports[host].driver.version)
     masks = {host: mask for host in active if (mask := reports[host].cuda_mask) is not None}

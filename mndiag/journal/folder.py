@@ -16,6 +16,7 @@ from mndiag.findings import Finding, Refusal, finding, quoted
 from mndiag.journal.checks import check_entry
 from mndiag.journal.entries import FORMAT, Entry, Opened
 from mndiag.journal.history import History
+from mndiag.journal.migration import LAST_FORMAT_TO_MIGRATE, migrated
 from mndiag.request.parameters import RUN_NAME
 from mndiag.request.undecodable import escaped
 from mndiag_workloads.wire import encode
@@ -190,10 +191,11 @@ def _read(path: Path, file: BinaryIO) -> History:
     lines, decode, good_lines = _lines(file), msgspec.json.Decoder(Entry).decode, 0
     try:
         history = History(_opened(path, next(lines, None)))
+        is_old = history.opened.format <= LAST_FORMAT_TO_MIGRATE
         good_lines += 1
         for line in lines:
             check_entry(entry := decode(line))
-            history.add(entry)
+            history.add(migrated(entry) if is_old else entry)
             good_lines += 1
     except (ValueError, IndexError, RecursionError) as error:
         reason = "it is nested too deeply" if isinstance(error, RecursionError) else str(error)[:200]

@@ -78,9 +78,11 @@ def why_incomplete(result: Result) -> str:
 
 def _mpi_error(result: Result, failures: list[Finding]) -> Error:
     causes = " ".join(each.message for each in failures)
-    code = re.search(r"mpirun exited with status (\d+)", causes)
+    # A negative status stands for a signal, and is no exit code.
+    codes = [code for each in failures if (code := each.data.mpirun_status) is not None and code >= 0]
+    summary = f"MPI exited with code: {codes[0]}" if codes else "MPI failed"
     logs = f"see {' and '.join(log_paths(result).values())}. " if result.run_dir else ""
-    return Error((), f"{f'MPI exited with code: {code[1]}' if code else 'MPI failed'}; {logs}{causes}", is_mpi=True)
+    return Error((), f"{summary}; {logs}{causes}", is_mpi=True)
 
 
 def errors(result: Result) -> list[Error]:

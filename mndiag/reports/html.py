@@ -16,7 +16,7 @@ from mndiag.inventory.grouping import grouped
 from mndiag.inventory.skus import sku_name
 from mndiag.reports import dcgmi, heatmap, plots
 from mndiag.reports.html_heatmap import Frame, Picture, frame_of, picture_of
-from mndiag.reports.inventory import render_hosts
+from mndiag.reports.inventory import alike_hosts
 from mndiag.reports.text import culprit_title, printable
 from mndiag.request.names import fold, host_of
 from mndiag.result.records import BaselineResult, Culprit, DomainResult, Result, Total, Transfer
@@ -191,7 +191,7 @@ def render(result: Result) -> bytes:
         why_incomplete=dcgmi.why_incomplete(result),
         findings=_other_findings(result),
         racks=list(_racks(result)),
-        alike_hosts=render_hosts(result),
+        alike_hosts=alike_hosts(result),
         hosts=dcgmi.hosts_with_gpus(result),
         settings=_settings(result),
         style=_inline("report.css"),

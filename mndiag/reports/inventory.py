@@ -2,6 +2,7 @@
 
 import os
 from collections import Counter
+from typing import NamedTuple
 
 from mndiag.findings import Exit, counted
 from mndiag.inventory.grouping import grouped
@@ -15,6 +16,12 @@ _MOST_TROUBLED_DOMAINS = 12
 _LONGEST_RANGE = 60
 
 
+class AlikeHosts(NamedTuple):
+    host_range: str
+    # Their GPUs and software, and then their NVLink domains if they have any.
+    details: list[str]
+
+
 def _summary(host: HostResult, gpus: list[GpuResult]) -> tuple[str, str]:
     kinds = ", ".join(f"{count} x {sku_name(sku)}" for sku, count in Counter(gpu.sku for gpu in gpus).items())
     cuda = cuda_name(host.cuda_version) or "unknown"
@@ -22,10 +29,18 @@ def _summary(host: HostResult, gpus: list[GpuResult]) -> tuple[str, str]:
     return f"{kinds or 'no GPU'}; {software}", ", ".join(sorted({gpu.domain for gpu in gpus if gpu.domain}))
 
 
+def alike_hosts(result: Result) -> list[AlikeHosts]:
+    """Group the hosts that have the same GPUs, software and NVLink domains."""
+    return [
+        AlikeHosts(fold(host.name for host, _ in alike), [contents, domains] if domains else [contents])
+        for (contents, domains), alike in grouped(dcgmi.hosts_with_gpus(result), lambda each: _summary(*each)).items()
+    ]
+
+
 def render_hosts(result: Result) -> list[str]:
     lines = []
-    for (contents, domains), alike in grouped(dcgmi.hosts_with_gpus(result), lambda each: _summary(*each)).items():
-        lines += [fold(host.name for host, _ in alike), f"  {contents}", *[f"  {domains}"] * bool(domains)]
+    for host_range, details in alike_hosts(result):
+        lines += [host_range, *(f"  {detail}" for detail in details)]
     return lines
 
 

@@ -5,10 +5,12 @@ import string
 import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from mndiag.findings import counted
 from mndiag.inventory.grouping import grouped
-from mndiag.reports.heatmap import direction_of, figures_of, shortened, totals_title, unit_of
+from mndiag.reports.heatmap import direction_of, figures_of, near_best, shade_of, shortened, totals_title, unit_of
+from mndiag.reports.styled import Look, joined, styled
 from mndiag.request.names import host_of
 from mndiag.result.records import Result, Total, Transfer
 from mndiag.result.speed import DEFAULT_DEVIATION_PERCENT
@@ -21,6 +23,18 @@ _MOST_HOSTS_LISTED = 8
 _LONGEST_NAME = 32
 
 
+class _Cell(NamedTuple):
+    # With its mark, or else a space, at the end.
+    text: str
+    look: Look | None = None
+    # The figure as it is shown, and the value of its last digit.
+    figure: float | None = None
+    precision: float = 1
+
+
+_NOT_PLANNED = _Cell(". ")
+
+
 def _slow_below(result: Result, testcase: Testcase) -> dict[str, float]:
     """For each host, since each rack has a healthy rate of its own."""
     healthy = {host_of(gpu.id): result.healthy_gb_per_s for gpu in result.gpus}
@@ -29,17 +43,39 @@ def _slow_below(result: Result, testcase: Testcase) -> dict[str, float]:
     return {host: rates.get(testcase.name, 0) * share for host, rates in healthy.items()}
 
 
-def _cell(transfers: list[Transfer], slow_below: float, roomy: bool) -> str:
+def _cell(transfers: list[Transfer], slow_below: float, roomy: bool) -> _Cell:
     """The worst of them."""
     figures, failed = figures_of(transfers), [each for each in transfers if each.status == "Fail"]
     if any(each.gb_per_s is None for each in failed):
-        return "FAIL " if roomy else "X "
+        return _Cell("FAIL " if roomy else "X ", Look.BAD)
     if not figures:
         found = {each.status for each in transfers}
-        return "? " if "Not Run" in found else "ok " if "Pass" in found else "- "
+        return _Cell("? ", Look.UNKNOWN) if "Not Run" in found else _Cell("ok " if "Pass" in found else "- ")
     if BY_NAME[transfers[0].testcase].engine == "latency":
-        return f"{max(figures):.0f} "
-    return f"{min(figures):.{int(roomy)}f}{'!' if failed else '*' if min(figures) < slow_below else ' '}"
+        return _Cell(f"{max(figures):.0f} ", Look.GOOD, round(max(figures), 0))
+    rate, decimals = min(figures), 1 if roomy else 0
+    mark, look = ("!", Look.BAD) if failed else ("*", Look.DOUBTFUL) if rate < slow_below else (" ", Look.GOOD)
+    return _Cell(f"{rate:.{decimals}f}{mark}", look, round(rate, decimals), 10**-decimals)
+
+
+def _shaded(cells: dict[tuple[str, str], _Cell], unit: str) -> dict[tuple[str, str], _Cell]:
+    """Give a doubtful look to the unmarked figures that are clearly worse than the grid's best."""
+    reference = near_best([cell.figure for cell in cells.values() if cell.figure is not None], unit)
+
+    def lags(cell: _Cell) -> bool:
+        if cell.figure is None or cell.look is not Look.GOOD:
+            return False
+        # Rounding alone must not make a small rate look slow.
+        at_best = cell.figure - cell.precision if unit == "ns" else cell.figure + cell.precision
+        return shade_of(at_best, reference, unit) not in ("healthy", "low")
+
+    return {key: cell._replace(look=Look.DOUBTFUL) if lags(cell) else cell for key, cell in cells.items()}
+
+
+def _grid_row(label: str, cells: list[_Cell], width: int) -> str:
+    texts = [cell.text.rjust(width) for cell in cells]
+    texts[-1] = texts[-1].rstrip()
+    return joined(label, " ", *(styled(text, cell.look) for text, cell in zip(texts, cells, strict=True)))
 
 
 def _spread(figures: list[float], noun: str, unit: str) -> list[str]:
@@ -49,7 +85,7 @@ def _spread(figures: list[float], noun: str, unit: str) -> list[str]:
     return [f"{counted(len(figures), noun)} measured: {spread} {unit}"]
 
 
-def _grid(names: list[str], cells: dict[tuple[str, str], str]) -> Iterator[str]:
+def _grid(names: list[str], cells: dict[tuple[str, str], _Cell]) -> Iterator[str]:
     """Columns bear the hosts' own numbers, or else are numbered as the rows are, and wrap to fit the screen."""
     heads = [name[len(name.rstrip(string.digits)) :][-3:] for name in names]
     labels = shortened(names, _LONGEST_NAME)
@@ -57,13 +93,14 @@ def _grid(names: list[str], cells: dict[tuple[str, str], str]) -> Iterator[str]:
         heads = [str(number) for number in range(len(names))]
         labels = [f"{head:>{len(heads[-1])}} {label}" for head, label in zip(heads, labels, strict=True)]
     margin = max(map(len, labels))
-    width = max(max(map(len, cells.values())), 3) + (len(names) <= 8)
+    width = max(*(len(cell.text) for cell in cells.values()), 3) + (len(names) <= 8)
     per_block = max((WIDTH - margin - 1) // width, 1)
     for start in range(0, len(names), per_block):
         columns = list(zip(heads, names, strict=True))[start : start + per_block]
-        yield " " * (margin + 1) + "".join(f"{head} ".rjust(width) for head, _ in columns)
+        yield _grid_row(" " * margin, [_Cell(f"{head} ") for head, _ in columns], width)
         for label, row in zip(labels, names, strict=True):
-            yield f"{label:<{margin}} " + "".join(cells.get((row, column), ". ").rjust(width) for _, column in columns)
+            own = [cells.get((row, column), _NOT_PLANNED) for _, column in columns]
+            yield _grid_row(label.ljust(margin), own, width)
 
 
 def _worst_hosts(testcase: Testcase, transfers: list[Transfer], slow_below: dict[str, float]) -> Iterator[str]:
@@ -102,10 +139,11 @@ def _matrix(result: Result, testcase: Testcase, transfers: list[Transfer]) -> It
     if len(names) > _MOST_HOSTS_IN_GRID:
         yield from _worst_hosts(testcase, transfers, slow_below)
     else:
-        yield f"{unit_of(testcase)}; {direction_of(testcase)}{'; the worst between two hosts' * folded}"
-        cells = grouped(transfers, lambda each: (name_of[each.executor], name_of[each.peer]))
+        yield f"{unit_of(testcase)}; {direction_of(testcase)}{'; the worst between two hosts' if folded else ''}"
+        by_cell = grouped(transfers, lambda each: (name_of[each.executor], name_of[each.peer]))
         roomy = len(names) <= 8
-        yield from _grid(names, {key: _cell(each, slow_below[host_of(key[0])], roomy) for key, each in cells.items()})
+        cells = {key: _cell(own, slow_below[host_of(key[0])], roomy) for key, own in by_cell.items()}
+        yield from _grid(names, _shaded(cells, unit_of(testcase)))
     yield from _spread(figures_of(transfers), "cell", unit_of(testcase))
 
 
@@ -155,5 +193,5 @@ def _testcase(result: Result, testcase: Testcase, transfers: list[Transfer]) -> 
 
 def render_matrices(result: Result) -> list[str]:
     by_name = grouped(result.transfers, lambda each: each.testcase)
-    lines = [line.rstrip() for name, own in by_name.items() for line in ("", *_testcase(result, BY_NAME[name], own))]
+    lines = [line for name, own in by_name.items() for line in ("", *_testcase(result, BY_NAME[name], own))]
     return [*lines, "(* slow  ! beyond a limit  FAIL or X failed  ? not run  - waived  . not planned)"] if lines else []

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from mndiag.findings import Finding
+from mndiag.findings import Finding, with_command
 from mndiag.request.names import host_of
 from mndiag.result.records import Culprit, Result, Transfer
 
@@ -68,5 +68,5 @@ def as_untested(result: Result) -> Result:
 
 def _restated(culprit: Culprit) -> Finding:
     found = culprit.finding
-    remedy = f"{found.remedy} Reproduce: {culprit.reproduce}"
-    return replace(found, code=OUTAGE, message=f"{found.message} [{found.code}]", remedy=remedy)
+    outage = replace(found, code=OUTAGE, message=f"{found.message} [{found.code}]")
+    return with_command(outage, f"{found.remedy} Reproduce:", culprit.reproduce)

@@ -55,6 +55,7 @@ class Plots(NamedTuple):
     unread: list[str]
     lanes: dict[str, list[Spell]]
     throttled: int
+    has_throttle_readings: bool = True
 
 
 def _round_figures(low: float, high: float) -> list[float]:
@@ -175,7 +176,8 @@ def plots_of(soak: SoakResult, blamed: Sequence[str], began_s: dict[int, float])
     for title, field, worst in gauges:
         plots[title] = canvas.plot(title, {gpu.id: getattr(gpu, field) for gpu in soak.gpus}, worst)
     unread = [title for title, plot in plots.items() if plot is None]
-    if all(mask is None for gpu in soak.gpus for mask in gpu.throttle_reasons):
+    has_throttle_readings = any(mask is not None for gpu in soak.gpus for mask in gpu.throttle_reasons)
+    if not has_throttle_readings:
         unread.append("Throttling")
     lanes = {gpu.id: spells for gpu in soak.gpus if (spells := list(canvas.spells(gpu.throttle_reasons)))}
     first = sorted(lanes, key=lambda gpu: (gpu not in highlighted, not any(each.serious for each in lanes[gpu])))
@@ -188,4 +190,5 @@ def plots_of(soak: SoakResult, blamed: Sequence[str], began_s: dict[int, float])
         unread,
         {gpu: lanes[gpu] for gpu in first[:_MOST_LANES]},
         len(lanes),
+        has_throttle_readings,
     )

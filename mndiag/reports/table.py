@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from mndiag.findings import counted
 from mndiag.reports import dcgmi
+from mndiag.reports.styled import joined, styled_status
 from mndiag.request.names import fold, host_of
 from mndiag.result.records import GpuResult, HostResult, Result
 
@@ -16,13 +17,13 @@ _MOST_HOSTS_WHEN_FOLDED = _MOST_ERRORS_WHEN_FOLDED = 4
 _RULE = f"+{'-' * (_LABEL + 2)}+{'-' * (_VALUE + 2)}+"
 
 
-def _row(label: str, value: object) -> str:
-    cells = ((label, _LABEL), (str(value), _VALUE))
-    return (
-        "| "
-        + " | ".join(text.ljust(width) if len(text) <= width else f"{text[: width - 3]}..." for text, width in cells)
-        + " |"
-    )
+def _fitted(text: str, width: int) -> str:
+    return joined(text, " " * (width - len(text))) if len(text) <= width else f"{text[: width - 3]}..."
+
+
+def _row(label: str, value: str | int) -> str:
+    text = value if isinstance(value, str) else str(value)
+    return joined("| ", _fitted(label, _LABEL), " | ", _fitted(text, _VALUE), " |")
 
 
 def _section(title: str) -> str:
@@ -47,7 +48,8 @@ def _metadata(result: Result) -> Iterator[str]:
     hosts = dcgmi.hosts_with_gpus(result)
     drivers = {host.driver_version or "unknown" for host, _ in hosts}
     yield _section("Metadata")
-    yield _row(f"{dcgmi.run_name(result).upper()} Test", "Fail" if result.status == "Error" else result.status)
+    status = "Fail" if result.status == "Error" else result.status
+    yield _row(f"{dcgmi.run_name(result).upper()} Test", styled_status(status))
     if len(drivers) == 1:
         yield _row("Driver Version", *drivers)
         yield _row("DCGM Version", f"mndiag {result.version}")
@@ -74,10 +76,10 @@ def _gpu_rows(result: Result, gpus: list[GpuResult], errors: list[dcgmi.Error]) 
     if result.status == "Skip" or not gpus:
         yield _row("  GPUs", "No GPU results available")
     elif all(gpu.status == "Pass" for gpu in gpus):
-        yield _row(f"  GPUs: {', '.join(str(dcgmi.gpu_index(gpu)) for gpu in gpus)}", "Pass")
+        yield _row(f"  GPUs: {', '.join(str(dcgmi.gpu_index(gpu)) for gpu in gpus)}", styled_status("Pass"))
     else:
         for gpu in gpus:
-            yield _row(f"  GPU {dcgmi.gpu_index(gpu)}", gpu.status)
+            yield _row(f"  GPU {dcgmi.gpu_index(gpu)}", styled_status(gpu.status))
             for error in errors:
                 if error.gpus == (gpu.id,):
                     yield from _wrapped([], error.text)
@@ -103,7 +105,7 @@ def _host_details(result: Result, errors: list[dcgmi.Error]) -> Iterator[str]:
     for host_id in shown:
         host, gpus = hosts[host_id]
         no_result = not gpus and result.status in ("Fail", "Error")
-        yield _row(f"Host {host_id}", "No host result available" if no_result else _host_status(gpus))
+        yield _row(f"Host {host_id}", "No host result available" if no_result else styled_status(_host_status(gpus)))
         if folded:
             yield _row("  Name", host.name)
         if drivers_differ:
@@ -113,9 +115,8 @@ def _host_details(result: Result, errors: list[dcgmi.Error]) -> Iterator[str]:
             yield from _gpu_rows(result, gpus, [] if folded else errors)
     if rest := Counter(_host_status(gpus) for host_id, (_, gpus) in enumerate(hosts) if host_id not in shown):
         shares = ", ".join(f"{count} {status}" for status, count in sorted(rest.items()))
-        yield _row(
-            counted(rest.total(), "other host" if shown else "host"), shares if len(rest) > 1 else next(iter(rest))
-        )
+        label = counted(rest.total(), "other host" if shown else "host")
+        yield _row(label, shares if len(rest) > 1 else styled_status(next(iter(rest))))
 
 
 def _error_summary(result: Result, errors: list[dcgmi.Error]) -> Iterator[str]:

@@ -1,20 +1,26 @@
 """The text report: the diagnosis first, then dcgmi's table and the matrices, and last what to drain."""
 
-import re
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from mndiag.findings import Finding, counted
 from mndiag.reports import dcgmi
 from mndiag.reports.inventory import render_hosts, render_racks
 from mndiag.reports.matrix import WIDTH, render_matrices, stamp
+from mndiag.reports.styled import Look, Piece, Styled, joined, pieces_of, styled, styled_status
 from mndiag.reports.table import render_table
 from mndiag.request.names import fold, listed
 from mndiag.result.acceptance import HARDWARE_WARNINGS
 from mndiag.result.records import Culprit, Part, Result, SoakResult
 
-SIMULATED = "SIMULATED: no real GPU was tested, and every rate comes from a model."
-_HEADLINES = {"Pass": "Successfully ran multi-node diagnostic.", "Skip": "Multi-node diagnostic skipped."}
+_SIMULATED = joined(styled("SIMULATED", Look.NOTICE), ": no real GPU was tested, and every rate comes from a model.")
+SIMULATED = str(_SIMULATED)
+_FAILED = styled("Multi-node diagnostic failed.", Look.BAD)
+_HEADLINES = {
+    "Pass": styled("Successfully ran multi-node diagnostic.", Look.GOOD),
+    "Skip": styled("Multi-node diagnostic skipped.", Look.UNKNOWN),
+}
+_SEVERITIES = {"error": styled("Error", Look.BAD), "warning": styled("Warning", Look.DOUBTFUL), "note": "Note"}
 _MOST_OF_A_KIND = 12
 _HIDDEN_WHEN_OFF = ("simulated", "inventory", "per_domain", "via_slurm", "soak", "keep", "strict", "acceptance")
 
@@ -24,26 +30,35 @@ def printable(line: str) -> str:
     return line if line.isprintable() else "".join(each if each.isprintable() else ascii(each)[1:-1] for each in line)
 
 
-def as_text(lines: list[str]) -> str:
-    return "".join(f"{printable(line)}\n" for line in lines)
-
-
-def _paragraph(lead: str, text: str) -> list[str]:
-    indent = " " * min(len(lead), 14)
-    return textwrap.wrap(
-        text, WIDTH, initial_indent=lead, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
+def as_text(lines: Iterable[str]) -> Styled:
+    """Join lines into a report that is safe to print. Styled lines keep their looks."""
+    return Styled.of(
+        piece
+        for line in lines
+        for piece in (*(Piece(printable(words), look) for words, look in pieces_of(line)), Piece("\n"))
     )
 
 
+def _paragraph(lead: str, text: str, hanging: bool = True) -> list[str]:
+    """Wrap the text after a lead, which keeps its look. With `hanging`, the other lines are indented."""
+    indent = " " * min(len(lead), 14) if hanging else ""
+    lines = textwrap.wrap(
+        text, WIDTH, initial_indent=lead, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
+    )
+    return [joined(lead, lines[0][len(lead) :]), *lines[1:]] if lines else []
+
+
 def render_finding(found: Finding, wrap: bool = True) -> list[str]:
-    lead = f"{found.severity.capitalize()}: "
-    lines = _paragraph(lead, f"{found.message} [{found.code}]") if wrap else [f"{lead}{found.message} [{found.code}]"]
+    lead, text = joined(_SEVERITIES[found.severity], ": "), f"{found.message} [{found.code}]"
+    lines = _paragraph(lead, text) if wrap else [joined(lead, text)]
     if found.severity == "note":
         return lines
-    # A command at the end of a remedy keeps a line to itself, unbroken, to be pasted.
-    advice, *command = re.split(r"(?<=:) (?=mndiag |pip |ssh-keygen )", found.remedy, maxsplit=1)
     indent = " " * len(lead)
-    return lines + (_paragraph(indent, advice) if wrap else [indent + advice]) + [indent + each for each in command]
+    lines += _paragraph(indent, found.advice) if wrap else [indent + found.advice]
+    if found.command:
+        # It keeps a line to itself, unbroken, to be pasted.
+        lines.append(indent + found.command)
+    return lines
 
 
 def culprit_title(culprit: Culprit) -> str:
@@ -68,7 +83,8 @@ def _place(part: Part) -> str:
 
 
 def _culprit(number: int, culprit: Culprit) -> Iterator[str]:
-    yield f"{number}. {culprit.finding.severity.capitalize()}: {culprit_title(culprit)} [{culprit.finding.code}]"
+    severity = _SEVERITIES[culprit.finding.severity]
+    yield joined(f"{number}. ", severity, f": {culprit_title(culprit)} [{culprit.finding.code}]")
     yield from _paragraph("   Evidence:  ", culprit.finding.message)
     for part in culprit.parts:
         yield from _paragraph("   Part:      ", _place(part))
@@ -121,13 +137,13 @@ def strict_hint(result: Result) -> str:
 
 def _ending(result: Result) -> Iterator[str]:
     pairs = result.pairs
-    state = f"{result.status}{' (incomplete)' * (not result.complete)}{stamp(result)}"
+    state = joined(styled_status(result.status), "" if result.complete else " (incomplete)", stamp(result), ": ")
     counts = [f"{pairs.passed:,} of {counted(pairs.planned, 'pair')} passed"]
     counts += [f"{count:,} {name}" for count, name in ((pairs.failed, "failed"), (pairs.untested, "untested")) if count]
     if hint := strict_hint(result):
-        yield from _paragraph("", f"{state}: {', '.join(counts)}; {hint}.")
+        yield from _paragraph(state, f"{', '.join(counts)}; {hint}.", hanging=False)
     else:
-        yield f"{state}: {', '.join(counts)}{f', in {result.seconds:.1f} s' if result.seconds else ''}."
+        yield joined(state, ", ".join(counts), f", in {result.seconds:.1f} s." if result.seconds else ".")
     if soak := result.soak:
         yield from _paragraph("Soak: ", _soak(soak))
     if (
@@ -146,27 +162,30 @@ def _ending(result: Result) -> Iterator[str]:
     if left_out := dcgmi.left_out_hosts(result):
         yield f"Hosts left out: {fold(left_out)}"
     if result.suspect_hosts:
-        yield f"Hosts under suspicion: {result.suspect_hosts}"
+        yield joined(styled("Hosts under suspicion", Look.DOUBTFUL), f": {result.suspect_hosts}")
     if result.culprits:
-        yield f"Hosts to drain: {result.drain or 'none'}"
+        yield joined(styled("Hosts to drain", Look.BAD if result.drain else None), f": {result.drain or 'none'}")
 
 
-def _render_inventory(result: Result) -> str:
+def _render_inventory(result: Result) -> Styled:
     errors, warnings = (sum(each.severity == kind for each in result.findings) for kind in ("error", "warning"))
     found = f"{counted(len(result.hosts), 'host')}, {counted(len(result.gpus), 'GPU')}"
     summary = f"{found}: {counted(errors, 'error')}, {counted(warnings, 'warning')}. No data was moved."
     if hint := strict_hint(result):
         summary += f" Found {hint}."
-    return as_text([*[SIMULATED, ""] * result.simulated, *render_hosts(result), *_diagnosis(result), "", summary])
+    notice = [_SIMULATED, ""] if result.simulated else []
+    return as_text([*notice, *render_hosts(result), *_diagnosis(result), "", summary])
 
 
-def render_text(result: Result) -> str:
+def render_text(result: Result) -> Styled:
+    """The text report. It is a plain string, to which `colourise` can add the colours."""
     if dcgmi.is_inventory(result):
         return _render_inventory(result)
-    lines = [_HEADLINES.get(result.status, "Multi-node diagnostic failed.")]
-    lines += [SIMULATED] * result.simulated
+    lines: list[str] = [_HEADLINES.get(result.status, _FAILED)]
+    if result.simulated:
+        lines.append(_SIMULATED)
     if result.launches and not result.complete:
-        lines.append(f"INCOMPLETE: {dcgmi.why_incomplete(result)}")
+        lines.append(joined(styled("INCOMPLETE", Look.DOUBTFUL), f": {dcgmi.why_incomplete(result)}"))
     lines += _diagnosis(result)
     if result.launches or result.complete or result.domains:
         lines += ["", *render_table(result)]
@@ -185,10 +204,12 @@ def render_text(result: Result) -> str:
     return as_text(lines)
 
 
-def render_request(result: Result) -> str:
+def render_request(result: Result) -> Styled:
     request = dict(result.request or {})
     request |= {"hosts": ", ".join(request["hosts"]), **request.pop("parameters")}
-    lines = ["The request is valid. No host was contacted.", *[SIMULATED] * result.simulated]
+    lines = ["The request is valid. No host was contacted."]
+    if result.simulated:
+        lines.append(_SIMULATED)
     for key, value in request.items():
         is_switched_off = not value and key.startswith(_HIDDEN_WHEN_OFF)
         if value is not None and value not in ([], (), {}) and not is_switched_off:

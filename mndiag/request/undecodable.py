@@ -16,7 +16,10 @@ def escaped(text: str) -> str:
 
 
 def escaped_finding(found: Finding) -> Finding:
-    return replace(found, message=escaped(found.message), remedy=escaped(found.remedy))
+    if problem := found.data.host_problem:
+        found = replace(found, data=replace(found.data, host_problem=escaped(problem)))
+    command = found.command and escaped(found.command)
+    return replace(found, message=escaped(found.message), remedy=escaped(found.remedy), command=command)
 
 
 def shell_word(text: str) -> str:

@@ -6,11 +6,10 @@ from msgspec.structs import replace
 
 from mndiag.findings import Finding, finding, halts
 from mndiag.inventory.fabric import fabric_decline
-from mndiag.inventory.grouping import per_gpu
+from mndiag.inventory.grouping import host_finding, per_gpu
 from mndiag.inventory.records import Gpu, Inventory
 from mndiag.inventory.topology import Topology
 from mndiag.journal.history import History
-from mndiag.request.names import fold
 from mndiag.result.gpu_health import gpu_findings
 from mndiag.result.link_culprits import link_culprit
 from mndiag.result.link_patterns import group_links
@@ -45,8 +44,8 @@ def _unread_findings(history: History, inventory: Inventory, later: Mapping[str,
         return
     silent = [host for host in inventory.active_hosts if host not in history.after or history.after[host].error]
     if silent:
-        message = f"{fold(silent)}: NVML did not answer after the run, so what changed there is unknown."
-        yield finding("unknown", message, silent, _UNREAD_REMEDY)
+        problem = "NVML did not answer after the run, so what changed there is unknown."
+        yield host_finding("unknown", silent, problem, _UNREAD_REMEDY)
 
     def unread(gpu: Gpu) -> str | None:
         now = later.get(gpu.id)

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 
-from mndiag.findings import Finding, counted, finding
+from msgspec.structs import replace
+
+from mndiag.findings import Finding, FindingData, counted, finding
 from mndiag.inventory.records import Inventory
 from mndiag.journal.evidence import Evidence, ends_launch, is_set_up
 from mndiag.request.names import host_of, listed
@@ -85,9 +87,13 @@ def _launches(evidence: Evidence) -> Iterator[Finding]:
         if not (trouble := evidence.trouble(number)) or (breakdown and breakdown.step == "queue"):
             continue
         if launch.landed.started or launch.outcomes:
-            yield finding("workload-failed", f"In launch {number}, {trouble}.")
+            found = finding("workload-failed", f"In launch {number}, {trouble}.")
         else:
-            yield finding("launch-retried", f"Launch {number} did not start: {trouble}.")
+            found = finding("launch-retried", f"Launch {number} did not start: {trouble}.")
+        # After a rank's breakdown, mpirun's exit is only a consequence.
+        if launch.landed.mpirun_status is not None and not breakdown:
+            found = replace(found, data=FindingData(mpirun_status=launch.landed.mpirun_status))
+        yield found
 
 
 def _loose_ends(evidence: Evidence, abandoned: dict[str, str]) -> Iterator[Finding]:

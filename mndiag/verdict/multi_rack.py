@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from msgspec.structs import replace
 
 from mndiag.findings import Exit, Finding, Severity, finding, halts, statuses
-from mndiag.inventory.grouping import grouped
+from mndiag.inventory.grouping import grouped, merge_host_findings
 from mndiag.inventory.leaving_out import left_out_note, named_hosts
 from mndiag.journal.history import History
 from mndiag.request.names import fold, host_of
@@ -53,22 +53,6 @@ def _slow_racks(request: Request, racks: list[Result]) -> Iterator[Finding]:
                     f"{rate:.0f} against {medians[testcase]:.0f} GB/s in {short_name(testcase)}."
                 )
                 yield finding("slow-rack", message, hosts, remedy, severity)
-
-
-def _merged(findings: Iterable[Finding]) -> Iterator[Finding]:
-    """One finding for all the hosts that have the same problem, though each was a domain of its own."""
-
-    def without_host(found: Finding) -> Finding:
-        if len(found.where) == 1 and "/" not in found.where[0] and found.message.startswith(f"{found.where[0]}: "):
-            return replace(found, where=(), message=found.message.removeprefix(found.where[0]))
-        return found
-
-    for shared, alike in grouped(dict.fromkeys(findings), without_host).items():
-        if len(alike) == 1:
-            yield alike[0]
-        else:
-            hosts = tuple(each.where[0] for each in alike)
-            yield replace(shared, where=hosts, message=fold(hosts) + shared.message)
 
 
 def _with_one_note(findings: list[Finding], racks: list[Result]) -> list[Finding]:
@@ -123,7 +107,7 @@ def judge_multi_rack(history: History, run_dir: str | None, results: Mapping[str
         totals=tuple(each for rack in racks for each in rack.totals),
         confirmations=tuple(each for rack in racks for each in rack.confirmations),
         not_exercised=tuple(dict.fromkeys(each for rack in racks for each in rack.not_exercised)),
-        findings=by_severity(_merged(findings)),
+        findings=by_severity(merge_host_findings(findings)),
         culprits=tuple(sorted(culprits, key=lambda each: each.finding.severity != "error")),
         drain=drain,
         suspect_hosts=suspect_hosts,

@@ -12,21 +12,21 @@ NVRTC_TOO_NEW = "NVRTC_TOO_NEW"
 
 
 class GpuError(Exception):
-    def __init__(self, step: Step, error: str, detail: str = "", *, sticky: bool = False) -> None:
+    def __init__(self, step: Step, error: str, detail: str = "", *, sticky: bool = False, wrong_words: int = 0) -> None:
         super().__init__(f"{error} at {step}: {detail}")
         self.step: Step = step
         self.error = error
         self.detail = detail
         self.sticky = sticky
+        self.wrong_words = wrong_words
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return partial(GpuError, sticky=self.sticky), (self.step, self.error, self.detail)
+        return partial(GpuError, sticky=self.sticky, wrong_words=self.wrong_words), (self.step, self.error, self.detail)
 
 
 def mismatch(wrong_words: int, words: int, first_byte: int) -> GpuError:
-    return GpuError(
-        "verify", MISMATCH, f"{wrong_words:,} of {words:,} words are wrong, the first at byte {first_byte:,}"
-    )
+    detail = f"{wrong_words:,} of {words:,} words are wrong, the first at byte {first_byte:,}"
+    return GpuError("verify", MISMATCH, detail, wrong_words=wrong_words)
 
 
 class Timing(Record, frozen=True):

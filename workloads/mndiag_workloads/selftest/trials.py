@@ -76,7 +76,7 @@ class _Pair:
             try:
                 self.transfer(READ_SM, offset)
             except GpuError as error:
-                if error.error != MISMATCH or not error.detail.startswith("1 of "):
+                if error.error != MISMATCH or error.wrong_words != 1:
                     raise
             else:
                 raise GpuError("verify", "CORRUPTION_MISSED", f"a wrong word at byte {offset:,} was not noticed")
