@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from mndiag.execution.context import RunContext
 from mndiag.execution.launch_output import LaunchOutput
 from mndiag.execution.progress import Progress
-from mndiag.findings import finding
 from mndiag.hosts.networks import choose_networks
+from mndiag.inventory.grouping import host_finding
 from mndiag.journal.entries import Landed, Launched, Monitored, Planned
 from mndiag.journal.evidence import ends_launch
 from mndiag.plan.schedule import Launch, assign, load
@@ -255,8 +255,8 @@ class MpiLaunch:
                 context.log(report.stream, report.text)
                 self._output.add(host, report.text)
             case m.Intruder() if not context.halted:
-                message = f"{host}: another process began to use a GPU during the run: {listed(report.processes)}."
-                context.note(finding("foreign-process", message, [host]))
+                problem = f"another process began to use a GPU during the run: {listed(report.processes)}."
+                context.note(host_finding("foreign-process", [host], problem))
             case m.LaunchEnded():
                 self._stuck_gpus += report.stuck_gpus
                 return True

@@ -17,6 +17,7 @@ from mndiag.execution.signals import Signals
 from mndiag.findings import Finding, finding
 from mndiag.hosts.fleet import Fleet
 from mndiag.hosts.reach import Reach, start_agent
+from mndiag.inventory.grouping import host_finding
 from mndiag.inventory.preflight import preflight
 from mndiag.journal.entries import Planned, Surveyed
 from mndiag.journal.evidence import Evidence
@@ -24,7 +25,7 @@ from mndiag.journal.folder import RunFolder
 from mndiag.journal.history import History
 from mndiag.plan.pairs import plan_copies, plan_size, reference_copies
 from mndiag.released import keep_released_names
-from mndiag.request.names import fold, listed
+from mndiag.request.names import listed
 from mndiag.request.records import MOST_TRANSFERS
 from mndiag.request.undecodable import escaped
 from mndiag_workloads.host_report import HostReport
@@ -231,9 +232,7 @@ class Run:
             return False
         self._sockets.pop(host, None)
         if report.survivors:
-            self._context.note(
-                finding("process-stuck", f"{host}: {listed(report.survivors)} survived SIGKILL.", [host])
-            )
+            self._context.note(host_finding("process-stuck", [host], f"{listed(report.survivors)} survived SIGKILL."))
         return True
 
     def shutdown(self) -> None:
@@ -252,8 +251,8 @@ class Run:
         for found in self._losses.findings_for(lost):
             context.note(found)
         if self._sockets and self._history.launches:
-            message = f"{fold(self._sockets)}: it could not be confirmed that nothing of this run is left there."
-            context.note(finding("cleanup-unconfirmed", message, self._sockets))
+            problem = "it could not be confirmed that nothing of this run is left there."
+            context.note(host_finding("cleanup-unconfirmed", self._sockets, problem))
         context.note_interruption()
 
 

@@ -9,14 +9,13 @@ from collections.abc import Callable, Iterator, Mapping
 import msgspec
 
 from mndiag import __version__
-from mndiag.findings import Finding, finding
+from mndiag.findings import Finding, with_command
 from mndiag.hosts.causes import Closed, why_nothing_started, why_the_agent_ended
 from mndiag.hosts.channel import Channel, Tail, Unreachable
 from mndiag.hosts.reach import Reach
 from mndiag.hosts.ssh_config import SshConfig
-from mndiag.inventory.grouping import grouped
+from mndiag.inventory.grouping import grouped, host_finding
 from mndiag.request.commands import stage_command
-from mndiag.request.names import fold
 from mndiag_workloads.messages import HEARTBEAT_S, Heartbeat, Order, Report
 from mndiag_workloads.wire import GREETING, MAX_REPORT_BYTES, encode
 
@@ -43,22 +42,22 @@ def lines_of(channel: Channel) -> Iterator[bytes]:
 
 def session_findings(closed: Mapping[str, Closed], users: Mapping[str, str | None], reach: Reach) -> Iterator[Finding]:
     for ending, hosts in grouped(sorted(closed), closed.__getitem__).items():
-        remedy, reason = ending.remedy, ending.reason
+        remedy, reason, command = ending.remedy, ending.reason, None
         if ending.code == "ssh-failed" and reach.slurm is not None:
             remedy = "Make `srun -N1 -n1 -w HOST --overlap true` work in this allocation, or name the hosts to use SSH."
         elif ending.code == "workloads-missing":
-            command = stage_command(hosts, users, reach.ssh_config, reach.slurm is not None)
-            remedy = remedy or f"Name their Python with --remote-python, or install the workloads there: {command}"
+            if not remedy:
+                remedy = "Name their Python with --remote-python, or install the workloads there:"
+                command = stage_command(hosts, users, reach.ssh_config, reach.slurm is not None)
             reason = f"mndiag's workloads did not start: {reason}"
         elif ending.code == "host-key-changed":
             configs = (SshConfig(host, users.get(host), reach.ssh_config) for host in hosts)
-            commands = "; ".join(command for config in configs for command in config.commands_to_forget_key())
+            command = "; ".join(each for config in configs for each in config.commands_to_forget_key())
             remedy = (
-                f"Reinstalling a tray changes its key. If that is the cause, forget the old one: {commands}"
-                if commands
-                else None
+                "Reinstalling a tray changes its key. If that is the cause, forget the old one:" if command else None
             )
-        yield finding(ending.code, f"{fold(hosts)}: {reason}.", hosts, remedy)
+        found = host_finding(ending.code, hosts, f"{reason}.", remedy)
+        yield with_command(found, found.remedy, command) if command else found
 
 
 class Session:

@@ -45,12 +45,14 @@ def _paragraph(lead: str, text: str, hanging: bool = True) -> list[str]:
     lines = textwrap.wrap(
         text, WIDTH, initial_indent=lead, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
     )
-    return [joined(lead, lines[0][len(lead) :]), *lines[1:]] if lines else []
+    if lines:
+        lines[0] = joined(lead, lines[0][len(lead) :])
+    return lines
 
 
 def render_finding(found: Finding, wrap: bool = True) -> list[str]:
     lead, text = joined(_SEVERITIES[found.severity], ": "), f"{found.message} [{found.code}]"
-    lines = _paragraph(lead, text) if wrap else [joined(lead, text)]
+    lines: list[str] = _paragraph(lead, text) if wrap else [joined(lead, text)]
     if found.severity == "note":
         return lines
     indent = " " * len(lead)

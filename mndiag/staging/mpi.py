@@ -3,6 +3,8 @@
 import shlex
 from collections.abc import Collection, Iterator
 
+from msgspec.structs import replace
+
 from mndiag.findings import Finding, finding
 from mndiag.hosts.reach import Reach
 from mndiag.request.commands import stage_command
@@ -51,4 +53,5 @@ def warn_of_mismatch(
                 f"{fold(hosts)}: staged with {_describe(site_mpi)}, but {fold(rack.users.keys() - set(staged))} "
                 f"had {_describe(rack.site_mpi)} when last staged. A run needs the same one on all hosts."
             )
-            yield finding("mpi-unusable", message, hosts, f"Stage the whole rack together: {command}", "warning")
+            found = finding("mpi-unusable", message, hosts, f"Stage the whole rack together: {command}", "warning")
+            yield replace(found, command=command) if reach.slurm is None else found

@@ -13,13 +13,13 @@ from pathlib import Path
 
 import msgspec
 
-from mndiag.findings import Finding, finding
+from mndiag.findings import Finding, with_command
 from mndiag.hosts.causes import Closed, mounted_noexec, why_nothing_started
 from mndiag.hosts.channel import CHUNK_BYTES, Channel, Tail, Unreachable
 from mndiag.hosts.reach import Reach, release, start_shell
 from mndiag.hosts.session import Broken, lines_of, session_findings
 from mndiag.hosts.shell import stager_script
-from mndiag.inventory.grouping import grouped, per_host
+from mndiag.inventory.grouping import grouped, host_finding, per_host
 from mndiag.request.names import fold
 from mndiag.staging.mpi import choose_site_mpi, warn_of_mismatch
 from mndiag.staging.racks import RackRecord
@@ -153,8 +153,8 @@ class Staging:
                 archive = build_archive(flavour, wheelhouse, Path(folder))
             except NoWheels as error:
                 command = filling_command(flavour, wheelhouse or "wheels")
-                remedy = f"On a machine with internet, fill a folder for --wheelhouse: {command}"
-                yield finding("no-wheels", f"{fold(wanting)}: no wheels for {flavour.name}: {error}", wanting, remedy)
+                found = host_finding("no-wheels", wanting, f"no wheels for {flavour.name}: {error}")
+                yield with_command(found, "On a machine with internet, fill a folder for --wheelhouse:", command)
                 return
             self._tell(f"sending {archive.stat().st_size / 1e6:.0f} MB to {fold(wanting)}")
             self._on_each(
