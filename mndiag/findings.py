@@ -42,6 +42,8 @@ class FindingData(Record, frozen=True):
 
 
 class Finding(Record, frozen=True):
+    """One thing that mndiag has to say about a run. Its `code` is stable, and its wording is not."""
+
     code: str
     severity: Severity
     where: tuple[str, ...]
