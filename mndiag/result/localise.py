@@ -12,7 +12,7 @@ from mndiag.journal.history import Pair, cell, unordered
 from mndiag.request.names import host_of
 from mndiag_workloads.testcases import Copy
 
-Kind = Literal["gpu", "host", "pair", "link", "partition", "fabric"]
+Kind = Literal["gpu", "host", "pair", "link", "partition", "fabric", "nic", "rail"]
 Symptom = Literal["error", "import", "corruption", "slowness"]
 
 PARTNERS_TO_CONVICT = 3

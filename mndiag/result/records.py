@@ -88,6 +88,44 @@ class TrialResult(Shown, frozen=True):
     reason: str | None = None
 
 
+class CollectiveResult(Shown, frozen=True):
+    """One NCCL collective, at one size, on one group of GPUs."""
+
+    collective: str
+    path: str
+    members: tuple[str, ...]
+    size_bytes: int
+    busbw_gb_per_s: float | None
+    # What carried the data, as NCCL's log and the byte counters show. The worst of all members counts.
+    transport: str
+    status: Status
+    # "whole" is all GPUs of a path, a rail or an NVLink domain. "pair" and "search" find the part at fault.
+    purpose: Literal["whole", "pair", "search"] = "whole"
+    # On the rails path.
+    rail: str | None = None
+    # The rate of like groups, against which it was judged.
+    healthy_gb_per_s: float | None = None
+    reason: str | None = None
+
+
+class RailRate(Shown, frozen=True):
+    """One adapter's bus bandwidth in pairs, with partners that work where there were any."""
+
+    host: str
+    rail: str
+    adapter: str
+    busbw_gb_per_s: float | None
+    healthy_gb_per_s: float | None
+    status: Status
+    is_slow: bool = False
+
+
+class NcclLibrary(Shown, frozen=True):
+    file: str
+    version: str
+    hosts: tuple[str, ...]
+
+
 class Pairs(Shown, frozen=True):
     planned: int = 0
     passed: int = 0
@@ -201,6 +239,9 @@ class Result(Shown, frozen=True, kw_only=True):
     totals: tuple[Total, ...] = ()
     confirmations: tuple[Transfer, ...] = ()
     trials: tuple[TrialResult, ...] = ()
+    collectives: tuple[CollectiveResult, ...] = ()
+    rail_rates: tuple[RailRate, ...] = ()
+    nccl_libraries: tuple[NcclLibrary, ...] = ()
     not_exercised: tuple[str, ...] = ()
     findings: tuple[Finding, ...] = ()
     culprits: tuple[Culprit, ...] = ()

@@ -132,6 +132,19 @@ class Interface(Record, frozen=True):
     addresses: tuple[str, ...]
 
 
+class Port(Record, frozen=True):
+    """One port of an InfiniBand or RoCE adapter."""
+
+    adapter: str
+    number: int = 1
+    # As sysfs has them, without the number: ACTIVE and LinkUp are good.
+    state: str | None = None
+    physical_state: str | None = None
+    rate_gbit_per_s: float | None = None
+    # The index of the nearest GPU.
+    gpu: int | None = None
+
+
 class HostReport(Message, frozen=True):
     driver: Driver = Driver()
     mpi: Mpi = Mpi()
@@ -145,3 +158,4 @@ class HostReport(Message, frozen=True):
     interfaces: tuple[Interface, ...] = ()
     # The client's address and the host's, if the agent was started through SSH.
     ssh_ends: tuple[str, str] | None = None
+    ports: tuple[Port, ...] = ()

@@ -226,16 +226,17 @@ class Outcome(Message, frozen=True):
 
 
 class TrialOutcome(Message, frozen=True):
-    """One member's result of a trial: its metrics, or a failure."""
+    """One member's result of a trial: its metrics, or a failure with the metrics that it had by then."""
 
     trial: int
     gpu: str
     metrics: dict[str, float] | None = None
     failure: Failure | None = None
+    facts: dict[str, str] = {}  # noqa: RUF012 - msgspec copies empty defaults
 
     def __post_init__(self) -> None:
-        if (self.metrics is None) == (self.failure is None):
-            raise ValueError("a trial's outcome is either metrics or a failure")
+        if self.metrics is None and self.failure is None:
+            raise ValueError("a trial's outcome has metrics or a failure")
 
 
 class Pace(Record, frozen=True, array_like=True):

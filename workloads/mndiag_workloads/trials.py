@@ -6,6 +6,8 @@ from mndiag_workloads.wire import Record
 
 # The runner has a bug, or is not installed. That says nothing about the GPU.
 RUNNER_FAILED = "RUNNER_FAILED"
+# A library is missing, or the host is not set up for it. The failure's detail gives the cause and the cure.
+NOT_SET_UP = "NOT_SET_UP"
 
 
 class Trial(Record, frozen=True):
@@ -17,6 +19,10 @@ class Trial(Record, frozen=True):
     settings: dict[str, Any] = {}  # noqa: RUF012 - msgspec copies empty defaults
     # How long it should take. It counts as hung when it has overrun this by the step timeout.
     expected_s: float = 0.0
+    # Trials of different batches never share a process, as when a library reads its variables only once.
+    batch: str = ""
+    # The diagnostic's own remarks, such as why it planned the trial.
+    labels: dict[str, str] = {}  # noqa: RUF012
 
 
 class TrialTurn(Record, frozen=True):

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Protocol
 
+from mndiag_workloads.gpu.seam import GpuError
 from mndiag_workloads.messages import Briefing
 from mndiag_workloads.trials import Trial
 
@@ -11,14 +12,22 @@ from mndiag_workloads.trials import Trial
 Exchange = Callable[[bytes], list[bytes]]
 
 
+class TrialError(GpuError):
+    """A failure that keeps the readings which were taken before it."""
+
+    def __init__(self, error: GpuError, readings: Mapping[str, float | str]) -> None:
+        super().__init__(error.step, error.error, error.detail, sticky=error.sticky)
+        self.readings = readings
+
+
 class Runner(Protocol):
     """Runs trials on one GPU. Any method may raise GpuError. Another exception is not held against the GPU."""
 
     def __init__(self, briefing: Briefing) -> None:
         """Open the GPU whose UUID is `briefing.assignment.uuid`."""
 
-    def run(self, trial: Trial, exchange: Exchange) -> Mapping[str, float]:
-        """Do this GPU's part, and return its metrics. Their names should carry their units."""
+    def run(self, trial: Trial, exchange: Exchange) -> Mapping[str, float | str]:
+        """Do this GPU's part, and return its readings. Numbers are metrics, and texts are facts such as a version."""
 
     def close(self) -> None:
         """Free the GPU."""

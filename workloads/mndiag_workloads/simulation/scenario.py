@@ -19,6 +19,8 @@ class Fault(Record, frozen=True):
     value: str = ""
     after_s: Annotated[float, msgspec.Meta(ge=0, le=2**31)] = 0.0
     side: Literal["sending", "receiving"] | None = None
+    # The n of adapter mlx5_n.
+    nic: Annotated[int, msgspec.Meta(ge=0)] = 0
 
 
 class Scenario(Record, frozen=True):
@@ -33,6 +35,8 @@ class Scenario(Record, frozen=True):
     noise: float = 0.0
     outliers: float = 0.0
     same_host_factor: float = 1.0
+    # RDMA adapters of 400 Gb/s, named mlx5_0 and up. Adapter n of every host is on rail n.
+    nics_per_host: int = 0
 
     def find(self, kind: str, *places: str) -> Fault | None:
         """The first fault of that kind at any of these GPUs or hosts."""

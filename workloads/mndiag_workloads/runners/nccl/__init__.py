@@ -1,0 +1,1 @@
+"""The hosts' half of the `nccl` diagnostic."""
