@@ -14,6 +14,7 @@ from prometheus_client.registry import Collector
 from mndiag.findings import Severity
 from mndiag.reports import dcgmi
 from mndiag.reports.text import printable
+from mndiag.reports.trials import summarise
 from mndiag.request.names import host_of
 from mndiag.result.records import DomainResult, Result, SoakResult, Status, Verdict
 
@@ -28,6 +29,8 @@ METRICS = {
     "duration_seconds": "How long the run took.",
     "pairs": "Pairs of GPUs, by outcome.",
     "transfers": "Transfers, by testcase and status.",
+    "trials": "Trials of diagnostics other than bandwidth, by status.",
+    "trial_metric": "The median of what the GPU reported in these trials. The metric's name carries its unit.",
     "findings": "Findings, by severity.",
     "finding": "Findings of one code.",
     "culprits": "Culprits, by whether they are certain.",
@@ -134,6 +137,16 @@ def _soak(soak: SoakResult | None, labels: _Labels) -> Iterator[_Sample]:
             yield "soak_highest_temperature_celsius", _place(gpu.id), max(temperatures)
 
 
+def _trials(result: Result) -> Iterator[_Sample]:
+    for summary in summarise(result.trials):
+        labels = {"diagnostic": summary.diagnostic, "trial": summary.name}
+        for status in get_args(Status):
+            yield "trials", labels | {"status": status}, sum(each.status == status for each in summary.results)
+        for metric in summary.metrics:
+            for gpu, value in metric.by_gpu.items():
+                yield "trial_metric", labels | _place(gpu) | {"metric": metric.name}, value
+
+
 def _samples(result: Result) -> Iterator[_Sample]:
     tested = not dcgmi.is_inventory(result)
     yield from _run(result)
@@ -141,6 +154,7 @@ def _samples(result: Result) -> Iterator[_Sample]:
     yield from _diagnosis(result)
     yield from _gpus(result)
     yield from _soak(result.soak, {})
+    yield from _trials(result)
     for domain in result.domains:
         yield from _verdict("rack_", {"rack": domain.name}, domain, tested)
         yield from _soak(domain.soak, {"rack": domain.name})

@@ -9,6 +9,7 @@ from mndiag.reports.inventory import render_hosts, render_racks
 from mndiag.reports.matrix import WIDTH, render_matrices, stamp
 from mndiag.reports.styled import Look, Piece, Styled, joined, pieces_of, styled, styled_status
 from mndiag.reports.table import render_table
+from mndiag.reports.trials import outcome_counts, render_trials
 from mndiag.request.names import fold, listed
 from mndiag.result.acceptance import HARDWARE_WARNINGS
 from mndiag.result.records import Culprit, Part, Result, SoakResult
@@ -142,6 +143,8 @@ def _ending(result: Result) -> Iterator[str]:
     state = joined(styled_status(result.status), "" if result.complete else " (incomplete)", stamp(result), ": ")
     counts = [f"{pairs.passed:,} of {counted(pairs.planned, 'pair')} passed"]
     counts += [f"{count:,} {name}" for count, name in ((pairs.failed, "failed"), (pairs.untested, "untested")) if count]
+    if result.trials:
+        counts = [*counts, outcome_counts(result.trials)] if pairs.planned else [outcome_counts(result.trials)]
     if hint := strict_hint(result):
         yield from _paragraph(state, f"{', '.join(counts)}; {hint}.", hanging=False)
     else:
@@ -200,6 +203,7 @@ def render_text(result: Result) -> Styled:
             or any(each.latency_ns for each in result.transfers)
         ):
             lines += render_matrices(result)
+        lines += render_trials(result.trials, stamp(result))
         lines += ["", *_ending(result)]
     elif result.run_dir:
         lines += ["", f"Nothing was launched. Run folder: {result.run_dir}"]
