@@ -252,6 +252,10 @@ def with_command(found: Finding, advice: str, command: str) -> Finding:
     return replace(found, remedy=f"{advice} {command}", command=command)
 
 
+def with_mpirun_status(found: Finding, status: int | None) -> Finding:
+    return found if status is None else replace(found, data=replace(found.data, mpirun_status=status))
+
+
 def statuses(findings: Iterable[Finding]) -> set[Exit]:
     """What the errors among them force. A code from a later release is at least a failure."""
     return {

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from msgspec.structs import replace
 
 from mndiag.diagnostics.interface import Coverage
-from mndiag.findings import Finding, counted, finding
+from mndiag.findings import Finding, counted, finding, with_mpirun_status
 from mndiag.inventory.grouping import grouped
 from mndiag.journal.history import History
 from mndiag.journal.trials import TrialEvidence, TrialState
@@ -77,7 +77,8 @@ class TrialAssessment:
         for launch in self._evidence.launches:
             if trouble := launch.landed.trouble:
                 code = "workload-failed" if launch.landed.started else "launch-retried"
-                yield finding(code, f"In a launch of {self._name}, {trouble}.")
+                found = finding(code, f"In a launch of {self._name}, {trouble}.")
+                yield with_mpirun_status(found, launch.landed.mpirun_status)
         if loose := self._evidence.loose:
             yield finding("workload-failed", f"No trial of {self._name} accounts for this: {listed(loose, 3)}.")
 

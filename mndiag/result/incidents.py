@@ -2,9 +2,7 @@
 
 from collections.abc import Iterator
 
-from msgspec.structs import replace
-
-from mndiag.findings import Finding, FindingData, counted, finding
+from mndiag.findings import Finding, counted, finding, with_mpirun_status
 from mndiag.inventory.records import Inventory
 from mndiag.journal.evidence import Evidence, ends_launch, is_set_up
 from mndiag.request.names import host_of, listed
@@ -91,9 +89,7 @@ def _launches(evidence: Evidence) -> Iterator[Finding]:
         else:
             found = finding("launch-retried", f"Launch {number} did not start: {trouble}.")
         # After a rank's breakdown, mpirun's exit is only a consequence.
-        if launch.landed.mpirun_status is not None and not breakdown:
-            found = replace(found, data=FindingData(mpirun_status=launch.landed.mpirun_status))
-        yield found
+        yield found if breakdown else with_mpirun_status(found, launch.landed.mpirun_status)
 
 
 def _loose_ends(evidence: Evidence, abandoned: dict[str, str]) -> Iterator[Finding]:
