@@ -10,15 +10,29 @@ from mndiag import __version__
 from mndiag.execution.loop import run_diagnostics
 from mndiag.findings import Finding, halts
 from mndiag.inventory.preflight import preflight
-from mndiag.journal.entries import FORMAT, Ended, Entry, Landed, Launched, Noted, Opened, Planned, Surveyed
+from mndiag.journal.entries import (
+    FORMAT,
+    Ended,
+    Entry,
+    Landed,
+    Launched,
+    Noted,
+    Opened,
+    Planned,
+    Surveyed,
+    TrialsLaunched,
+)
 from mndiag.journal.history import History
 from mndiag.plan.schedule import Launch
 from mndiag.request.parameters import acceptance_parameters, parse_parameters
 from mndiag.request.policy import Policy
 from mndiag.request.records import Request, Schedule
+from mndiag_workloads.gpu.seam import GpuError
 from mndiag_workloads.host_report import HostReport, Mpi
 from mndiag_workloads.messages import CRASH, HANG, MISMATCH, Failure, Incident, Outcome, Soak, Soaked
+from mndiag_workloads.runners import outcome_of
 from mndiag_workloads.simulation import model, probe
+from mndiag_workloads.simulation.nccl import SimulatedGroup
 from mndiag_workloads.simulation.scenario import Scenario
 from mndiag_workloads.soak import pace_of, soak_step
 from mndiag_workloads.testcases import Copy, gb_per_s
@@ -95,8 +109,30 @@ class _ModelLauncher:
     def note(self, found: Finding) -> None:
         raise RuntimeError(f"the planner gave up: {found.message}")
 
+    def _launch_nccl(self, launch: Launch) -> bool:
+        """A rank that has had a sticky failure takes no further trial, so those come back in another launch."""
+        add, number = self.history.add, len(self.history.all_launches) + 1
+        add(TrialsLaunched(tuple(launch.trials)))
+        spent: set[str] = set()
+        for trial_id, trial in launch.trials.items():
+            if not spent.isdisjoint(trial.members):
+                continue
+            group = SimulatedGroup(self._scenario, trial, number)
+            for gpu in trial.members:
+                try:
+                    add(outcome_of(trial_id, gpu, group.readings(gpu)))
+                except GpuError as error:
+                    failure = Failure(gpu, error.step, error.error, error.detail, error.sticky)
+                    add(outcome_of(trial_id, gpu, getattr(error, "readings", {}), failure))
+                    if error.sticky:
+                        spent.add(gpu)
+        add(Landed(started=True))
+        return True
+
     def launch(self, launch: Launch) -> bool:
         """As the ranks would, but one copy after another. The rates of shared steps mean nothing."""
+        if launch.trials:
+            return self._launch_nccl(launch)
         add, number = self.history.add, len(self.history.launches) + 1
         copies = launch.copies
         add(Launched(launch.alone, launch.soak))

@@ -83,7 +83,7 @@ KINDS = {
     # The request.
     "usage": _error(Exit.USAGE, "See mndiag --help."),
     "bad-hosts": _error(Exit.BAD_SYNTAX, "Name each host once, as in 'node01;node02' or 'node[01-18]'."),
-    "bad-run-name": _error(Exit.BAD_SYNTAX, "Use --run bandwidth or --run nvloom."),
+    "bad-run-name": _error(Exit.BAD_SYNTAX, "Use --run bandwidth, --run nvloom or --run nccl."),
     "bad-parameter-syntax": _error(Exit.BAD_SYNTAX, "Write parameters as in -p 'mnnvbandwidth.bufferSize=64'."),
     "bad-parameter": _error(Exit.BAD_PARAMETER, "Correct the value and run again."),
     "bad-scenario": _error(Exit.BAD_PARAMETER, "Correct the scenario; docs/simulation.md has its format."),
@@ -184,6 +184,8 @@ KINDS = {
     "runner-failed": _error(
         Exit.LAUNCH, "Install the diagnostic's runner in the hosts' Python. The stderr log has the traceback."
     ),
+    "not-set-up": _error(Exit.LAUNCH, "This is set-up, not hardware. Fix the cause that is named, and run again."),
+    "path-missing": _error(Exit.NOT_SUPPORTED, "Leave that path out, or see `mndiag inventory` for what is missing."),
     "soak-incomplete": _error(Exit.LAUNCH, "Mend whatever else is reported, and soak again."),
     "launch-retried": _warning("Read the stderr log in the run folder."),
     "cleanup-unconfirmed": _warning("Look there for processes named mndiag_workloads, prted or orted."),
@@ -200,6 +202,14 @@ KINDS = {
     "unconfirmed-failure": _error(Exit.FAIL, "Run these pairs again with --retest."),
     "bad-gpu": _error(Exit.FAIL, "Drain its host and reset the GPU; if it fails again, replace the tray."),
     "bad-host": _error(Exit.FAIL, "Drain the host, reseat its tray and check its NVLink connectors."),
+    "bad-rail": _error(Exit.FAIL, "Check the rail's leaf switches and their uplinks before any host."),
+    "socket-fallback": _error(
+        Exit.FAIL, "On the host, check that `ibv_devinfo` lists its adapters, and that no NCCL setting turns them off."
+    ),
+    "no-gpudirect": _warning("Load nvidia_peermem or use the open driver there, and check NCCL_NET_GDR_LEVEL."),
+    "path-unknown": _warning("Read NCCL's log in the run's stderr log, and report its version to mndiag's authors."),
+    "nccl-differs": _warning("Install one NCCL on all hosts, or name one with -p nccl.library=PATH."),
+    "bad-nic": _error(Exit.FAIL, "Check the adapter, its cable and its switch port."),
     "bad-pair": _error(Exit.FAIL, "No part belongs to one pair alone: check the switches' routing and logs."),
     "partition": _error(Exit.FAIL, "Compare the groups' NVLink partitions and IMEX configuration."),
     "bad-fabric": _error(Exit.FAIL, "Check the switch trays, the fabric manager and IMEX before any GPU."),

@@ -103,8 +103,8 @@ def notes_on_rules(request: Request) -> Iterator[Finding]:
     if request.inventory_only or request.reason_to_skip:
         return
     if not request.has_copies:
-        if policy.limits_speed:
-            yield finding("ignored", "The policy's limits on speed apply to copies between GPUs. This run has none.")
+        if policy.min_gb_per_s:
+            yield finding("ignored", "The policy's min_gb_per_s applies to copies between GPUs. This run has none.")
         return
     floors_the_soak = request.parameters.soak_s and not isinstance(policy.min_gb_per_s, dict)
     if request.is_strict and not request.measures_speed:

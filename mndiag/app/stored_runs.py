@@ -1,6 +1,7 @@
 """What --retest and --baseline take from a stored run."""
 
 import os
+import statistics
 
 from msgspec.structs import replace
 
@@ -10,8 +11,9 @@ from mndiag.journal.folder import read_history
 from mndiag.journal.history import History
 from mndiag.request.names import fold, listed
 from mndiag.request.parameters import Parameters
-from mndiag.request.records import Baseline
+from mndiag.request.records import Baseline, collective_key
 from mndiag.request.undecodable import escaped
+from mndiag.result.records import Result
 from mndiag.result.speed import Speed
 from mndiag.verdict.remaining import Retest, remaining_work
 from mndiag_workloads.testcases import BY_NAME
@@ -46,7 +48,27 @@ def read_baseline(run_dir: str, simulated: bool, parameters: Parameters) -> Base
     """Read a stored run's rates and its verdict."""
     from mndiag.app.recorded_run import judge_stored
 
-    return replace(_rates(run_dir, simulated, parameters), status=judge_stored(run_dir).status)
+    if parameters.testcases:
+        baseline = _rates(run_dir, simulated, parameters)
+    else:
+        baseline = Baseline(escaped(run_dir), _uuids(_read("--baseline", run_dir, simulated)), {}, {})
+    result = judge_stored(run_dir)
+    if not (collectives := _collective_rates(result)) and not parameters.testcases:
+        raise Refusal("bad-parameter", f"The baseline {quoted(run_dir)} has no NCCL rates.")
+    return replace(baseline, status=result.status, collectives=collectives)
+
+
+def _uuids(history: History) -> dict[str, str]:
+    return {name: gpu.report.uuid for name, gpu in history.inventory().gpus.items() if gpu.report.uuid}
+
+
+def _collective_rates(result: Result) -> dict[str, float]:
+    rates: dict[str, list[float]] = {}
+    for each in result.collectives:
+        if each.status == "Pass" and each.busbw_gb_per_s and each.purpose != "search":
+            key = collective_key(each.path, len(each.members), each.collective, each.size_bytes)
+            rates.setdefault(key, []).append(each.busbw_gb_per_s)
+    return {key: statistics.median(own) for key, own in rates.items()}
 
 
 def _rates(run_dir: str, simulated: bool, parameters: Parameters) -> Baseline:
@@ -79,5 +101,4 @@ def _baseline(run_dir: str, history: History, parameters: Parameters) -> Baselin
     speed = Speed(Evidence(history))
     if missing := [name for name in parameters.testcases if BY_NAME[name].is_judged and name not in speed.healthy]:
         raise Refusal("bad-parameter", f"The baseline {quoted(run_dir)} has no rates for {', '.join(missing)}.")
-    uuids = {name: gpu.report.uuid for name, gpu in history.inventory().gpus.items() if gpu.report.uuid}
-    return speed.as_baseline(escaped(run_dir), uuids)
+    return speed.as_baseline(escaped(run_dir), _uuids(history))

@@ -26,7 +26,8 @@ from mndiag.verdict.remaining import Retest
 
 _DEFAULT_SOAK_S = 60
 # They choose or judge copies, and would do nothing in a run that has none.
-_COPY_OPTIONS = ("gpu_pairs", "schedule", "focus", "min_bandwidth", "max_deviation", "baseline")
+_COPY_OPTIONS = ("gpu_pairs", "schedule", "focus")
+_LIMIT_OPTIONS = ("min_bandwidth", "max_deviation", "baseline")
 _Items = Sequence[tuple[str, str]]
 
 
@@ -73,7 +74,8 @@ def _parsed(name: str, items: _Items) -> DiagnosticRequest:
 
 
 def _without_copies(name: str, options: Options, items: list[str]) -> tuple[Parameters, list[str]]:
-    for option in _COPY_OPTIONS:
+    kind = DIAGNOSTICS.find(name)
+    for option in _COPY_OPTIONS if kind and kind.takes_limits else _COPY_OPTIONS + _LIMIT_OPTIONS:
         if getattr(options, option) not in (None, []):
             raise Refusal("bad-parameter", f"{Options.flag(option)} concerns copies between GPUs, and {name} has none.")
     for item in items:

@@ -92,7 +92,7 @@ def _add_gpus(parser: _Parser) -> None:
 def _add_work(parser: _Parser) -> None:
     group = parser.add_argument_group("what to run")
     group.add_argument(
-        "-r", "--run", metavar="NAME", help="bandwidth, also called mnnvbandwidth (the default), or nvloom"
+        "-r", "--run", metavar="NAME", help="bandwidth, also called mnnvbandwidth (the default), nvloom or nccl"
     )
     group.add_argument(
         "-p",
@@ -172,7 +172,9 @@ def _accept_parser() -> _Parser:
     parser.set_defaults(**vars(_run_parser().parse([])))
     group = parser.add_argument_group("acceptance")
     group.add_argument("--soak", metavar="SECONDS", help="how long all GPUs are loaded at once (default: 60)")
-    group.add_argument("--with", metavar="NAMES", action="append", default=[], help="more diagnostics to run")
+    group.add_argument(
+        "--with", metavar="NAMES", action="append", default=[], help="more diagnostics to run, such as nccl"
+    )
     group.add_argument(
         "-p",
         "--parameters",

@@ -11,7 +11,9 @@ from mndiag.registry import Registry
 from mndiag.request.records import Request
 
 # The diagnostics that are made of trials. `bandwidth` keeps dcgmi's parameters and its own journal records.
-DIAGNOSTICS: Registry[type[TrialDiagnostic[Any]]] = Registry("mndiag.diagnostics", {})
+DIAGNOSTICS: Registry[type[TrialDiagnostic[Any]]] = Registry(
+    "mndiag.diagnostics", {"nccl": "mndiag.diagnostics.nccl:Nccl"}
+)
 
 
 def diagnostics_of(request: Request) -> list[Diagnostic]:

@@ -1,31 +1,19 @@
 """The status of each trial and GPU. mndiag counts the coverage here, so no diagnostic can pass what did not run."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
 from mndiag.diagnostics.interface import Coverage
+from mndiag.diagnostics.trial_diagnostic import Judgement, trial_result
 from mndiag.findings import Finding, counted, finding, with_mpirun_status
 from mndiag.inventory.grouping import grouped
 from mndiag.journal.history import History
-from mndiag.journal.trials import TrialEvidence, TrialState
+from mndiag.journal.trials import TrialEvidence
 from mndiag.request.names import listed
-from mndiag.result.records import Culprit, Pairs, Result, Status, TrialResult, worst_status
-from mndiag_workloads.trials import RUNNER_FAILED
-
-
-def _result(diagnostic: str, state: TrialState, objection: str | None) -> TrialResult:
-    status: Status = "Pass"
-    reason = objection
-    if state.failure is not None:
-        status = "Skip" if state.is_waived else "Not Run" if state.could_not_run else "Fail"
-        reason = state.failure.detail if state.is_waived else str(state.failure)
-    elif not state.metrics:
-        status, reason = "Not Run", "it was not run to its end"
-    elif objection is not None:
-        status = "Fail"
-    return TrialResult(diagnostic, state.trial.name, state.trial.members, status, state.metrics, reason)
+from mndiag.result.records import Pairs, Result, Status, TrialResult, worst_status
+from mndiag_workloads.trials import NOT_SET_UP, RUNNER_FAILED
 
 
 def count_trials(results: Iterable[TrialResult]) -> Pairs:
@@ -35,18 +23,19 @@ def count_trials(results: Iterable[TrialResult]) -> Pairs:
 
 class TrialAssessment:
     def __init__(
-        self, name: str, history: History, evidence: TrialEvidence, objections: Mapping[int, str | None], bug: str = ""
+        self, name: str, history: History, evidence: TrialEvidence, judgement: Judgement, bug: str = ""
     ) -> None:
         """`bug` is the exception that kept the diagnostic from judging its metrics."""
         self._bug = bug
         self._name = name
         self._history = history
         self._evidence = evidence
-        self.results = [_result(name, each, objections.get(each.id)) for each in evidence.states.values()]
+        self.results = [trial_result(each, judgement.objections.get(each.id)) for each in evidence.states.values()]
         if bug:
             unjudged = {"status": "Not Run", "reason": "its metrics were not judged"}
             self.results = [replace(each, **unjudged) if each.status == "Pass" else each for each in self.results]
-        self.culprits: list[Culprit] = []
+        self._judgement = judgement
+        self.culprits = list(judgement.culprits)
         left_out = history.left_out_gpus()
         self.coverage = Coverage(
             count_trials(self.results),
@@ -67,11 +56,13 @@ class TrialAssessment:
         if self._bug:
             remedy = f"This is a bug in the diagnostic {self._name}. Report it to its author."
             yield finding("internal-error", f"{self._name} could not judge its metrics: {self._bug}", remedy=remedy)
+        yield from self._judgement.findings
         not_run = (each.failure for each in self._evidence.states.values() if each.failure and each.could_not_run)
         for (error, detail), failures in grouped(not_run, lambda each: (each.error, each.detail)).items():
             gpus = dict.fromkeys(each.gpu for each in failures)
-            code = "runner-failed" if error == RUNNER_FAILED else "cuda-set-up"
-            yield finding(code, f"{self._name} could not run on {listed(gpus)}: {error} ({detail}).", gpus)
+            code = {RUNNER_FAILED: "runner-failed", NOT_SET_UP: "not-set-up"}.get(error, "cuda-set-up")
+            cause = detail.removesuffix(".") if error == NOT_SET_UP else f"{error} ({detail})"
+            yield finding(code, f"{self._name} could not run on {listed(gpus)}: {cause}.", gpus)
         if any(each.code in ("launch-failed", "network-blocked") for each in self._history.findings):
             return
         for launch in self._evidence.launches:
@@ -92,6 +83,8 @@ class TrialAssessment:
         for (name, reason), alike in grouped(waived, lambda each: (each.name, each.reason)).items():
             gpus = dict.fromkeys(gpu for each in alike for gpu in each.members)
             yield finding("waived", f"{self._name} {name} is waived for {listed(gpus)}: {reason}.", gpus)
+        if self._judgement.explains_failures:
+            return
         blamed = {each.where for each in self.culprits if each.finding.severity == "error"}
         for each in self.results:
             if each.status == "Fail" and each.members not in blamed:
@@ -109,4 +102,8 @@ class TrialAssessment:
         return {gpu: worst_status(statuses or {"Not Run"}) for gpu, statuses in seen.items()}
 
     def add_measurements(self, result: Result) -> Result:
-        return replace(result, trials=(*result.trials, *self.results))
+        results, measurements = self.results, self._judgement.measurements
+        if measurements is not None:
+            results = [replace(each, metrics={}) for each in results]
+        not_exercised = (*result.not_exercised, *self._judgement.not_exercised)
+        return replace(result, trials=(*result.trials, *results), not_exercised=not_exercised, **measurements or {})

@@ -2,16 +2,16 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import msgspec
 
-from mndiag.findings import check_keys, finding
-from mndiag.inventory.records import Gpu
+from mndiag.findings import Finding, check_keys, finding
+from mndiag.inventory.records import Gpu, Inventory
 from mndiag.journal.trials import TrialState
 from mndiag.request.diagnostics import Needs
 from mndiag.request.names import host_of
-from mndiag.result.records import Culprit, TrialResult
+from mndiag.result.records import Culprit, Status, TrialResult
 from mndiag_workloads.trials import Trial
 
 Spec = TypeVar("Spec", bound=msgspec.Struct)
@@ -20,12 +20,42 @@ Spec = TypeVar("Spec", bound=msgspec.Struct)
 class TrialsSoFar(NamedTuple):
     """How far a diagnostic has come."""
 
-    # The GPUs that take part in the run.
-    gpus: Sequence[Gpu]
+    # The hosts and GPUs, with the request and its limits.
+    inventory: Inventory
     # The trials that were planned so far, in order.
     trials: Sequence[TrialState]
-    # Whether the run has --strict or a policy, or is `mndiag accept`.
-    strict: bool
+
+    @property
+    def gpus(self) -> Sequence[Gpu]:
+        """The GPUs that take part in the run."""
+        return self.inventory.active
+
+
+class Judgement(NamedTuple):
+    """What a diagnostic makes of its trials."""
+
+    # By trial ID: why its metrics are not good enough.
+    objections: Mapping[int, str]
+    culprits: Sequence[Culprit] = ()
+    findings: Sequence[Finding] = ()
+    # Whether the culprits account for all failed trials, which then need no findings of their own.
+    explains_failures: bool = False
+    not_exercised: Sequence[str] = ()
+    # Fields of the Result that show the measurements, in place of the trials' plain metrics.
+    measurements: Mapping[str, Any] | None = None
+
+
+def trial_result(state: TrialState, objection: str | None) -> TrialResult:
+    status: Status = "Pass"
+    reason = objection
+    if state.failure is not None:
+        status = "Skip" if state.is_waived else "Not Run" if state.could_not_run else "Fail"
+        reason = state.failure.detail if state.is_waived else str(state.failure)
+    elif not state.has_passed:
+        status, reason = "Not Run", "it was not run to its end"
+    elif objection is not None:
+        status = "Fail"
+    return TrialResult(state.diagnostic, state.trial.name, state.trial.members, status, state.metrics, reason)
 
 
 class TrialDiagnostic(ABC, Generic[Spec]):
@@ -35,6 +65,8 @@ class TrialDiagnostic(ABC, Generic[Spec]):
     spec_type: type[Spec]
     # The host-side class, as "module:Class". See `mndiag_workloads.runners.Runner`.
     runner: str
+    # Whether it reads --min-bandwidth, --max-deviation and --baseline from the request. If not, they are refused.
+    takes_limits = False
 
     def parse(self, parameters: Mapping[str, str]) -> Spec:
         """Check the -p parameters, whose keys come without the prefix. Raises ValueError for a bad one."""
@@ -47,6 +79,13 @@ class TrialDiagnostic(ABC, Generic[Spec]):
     @abstractmethod
     def next_trials(self, spec: Spec, so_far: TrialsSoFar) -> Sequence[Trial]:
         """The trials to add. It is asked again when they have run, until it adds none."""
+
+    def judge(self, spec: Spec, so_far: TrialsSoFar) -> Judgement:
+        """Judge all trials together. By default this asks `objection` of each, and then `culprits`."""
+        passed = (each for each in so_far.trials if each.has_passed)
+        objections = {each.id: reason for each in passed if (reason := self.objection(spec, each, so_far)) is not None}
+        results = [trial_result(each, objections.get(each.id)) for each in so_far.trials]
+        return Judgement(objections, list(self.culprits(spec, results)))
 
     def objection(self, spec: Spec, state: TrialState, so_far: TrialsSoFar) -> str | None:
         """Why a trial's metrics are not good enough, or None if they are."""

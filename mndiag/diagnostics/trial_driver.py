@@ -6,7 +6,7 @@ import msgspec
 
 from mndiag.diagnostics.interface import Action, Assessment
 from mndiag.diagnostics.trial_assessment import TrialAssessment
-from mndiag.diagnostics.trial_diagnostic import TrialDiagnostic, TrialsSoFar
+from mndiag.diagnostics.trial_diagnostic import Judgement, TrialDiagnostic, TrialsSoFar
 from mndiag.findings import finding
 from mndiag.journal.entries import TrialsPlanned
 from mndiag.journal.history import History
@@ -33,11 +33,12 @@ class TrialDriver:
         self._spec = msgspec.convert(wanted.spec, diagnostic.spec_type)
 
     def _so_far(self, history: History, evidence: TrialEvidence) -> TrialsSoFar:
-        return TrialsSoFar(history.inventory().active, list(evidence.states.values()), history.request.is_strict)
+        return TrialsSoFar(history.inventory(), list(evidence.states.values()))
 
     def _launch(self, evidence: TrialEvidence, pending: list[TrialState]) -> Action:
         if evidence.fruitless_launches < _MOST_FRUITLESS_LAUNCHES:
-            return Launch(trials={each.id: each.trial for each in pending}, runner=self._diagnostic.runner)
+            batch = (each for each in pending if each.trial.batch == pending[0].trial.batch)
+            return Launch(trials={each.id: each.trial for each in batch}, runner=self._diagnostic.runner)
         last = evidence.launches[-1]
         cause = last.landed.trouble or next((each.failure for each in last.incidents), "no trial was finished")
         return finding("launch-failed", f"The launch of {self._name} failed again and again: {cause}.")
@@ -59,13 +60,9 @@ class TrialDriver:
     def assess(self, analysis: Analysis) -> Assessment:
         history = analysis.history
         evidence = TrialEvidence(history, self._name)
-        so_far = self._so_far(history, evidence)
-        measured = [each for each in so_far.trials if each.metrics]
         try:
-            objections = {each.id: self._diagnostic.objection(self._spec, each, so_far) for each in measured}
-            assessment = TrialAssessment(self._name, history, evidence, objections)
-            assessment.culprits += self._diagnostic.culprits(self._spec, assessment.results)
+            judgement = self._diagnostic.judge(self._spec, self._so_far(history, evidence))
         except Exception as error:
             # A bug in one diagnostic must cost neither its measurements nor the other diagnostics' results.
-            assessment = TrialAssessment(self._name, history, evidence, {}, bug=f"{type(error).__name__}: {error}")
-        return assessment
+            return TrialAssessment(self._name, history, evidence, Judgement({}), f"{type(error).__name__}: {error}")
+        return TrialAssessment(self._name, history, evidence, judgement)

@@ -5,7 +5,16 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from mndiag.findings import Finding, finding
-from mndiag.inventory.grouping import grouped, host_finding, hosts_of, ids, odd_ones_out, per_gpu, per_host
+from mndiag.inventory.grouping import (
+    grouped,
+    host_finding,
+    hosts_of,
+    ids,
+    merge_host_findings,
+    odd_ones_out,
+    per_gpu,
+    per_host,
+)
 from mndiag.inventory.nvml_status import RESET_REQUIRED, status_in_words
 from mndiag.inventory.records import Gpu, Inventory
 from mndiag.inventory.skus import HGX_SKUS, RACK_SKUS, SKUS
@@ -138,4 +147,17 @@ def check_fabric(inventory: Inventory) -> Iterator[Finding]:
         "imex-unknown",
         silent,
         lambda host: f"nvidia-imex-ctl {silent[host]}; the transfers will show whether IMEX works",
+    )
+
+
+def nvlink_domains(inventory: Inventory) -> list[list[Gpu]]:
+    """The GPUs of each NVLink domain. Where the domain is not known, it is taken to end at the host."""
+    return list(grouped(inventory.active, lambda gpu: domain_of(gpu) or gpu.host).values())
+
+
+def check_each_domain(inventory: Inventory) -> Iterator[Finding]:
+    """As `check_fabric`, for hosts that need not share a domain."""
+    parts = ({host: inventory.as_probed[host] for host in hosts_of(gpus)} for gpus in nvlink_domains(inventory))
+    return merge_host_findings(
+        each for reports in parts for each in check_fabric(Inventory(inventory.request, reports))
     )

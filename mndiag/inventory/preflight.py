@@ -1,13 +1,13 @@
 """Every reason not to launch, found in one pass."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from mndiag.findings import Finding, counted, finding, quoted, suggestion
-from mndiag.inventory.fabric import check_fabric, domain_of
+from mndiag.inventory.fabric import check_each_domain, check_fabric, domain_of
 from mndiag.inventory.grouping import differing, grouped, host_finding, hosts_of, ids, odd_ones_out, per_gpu
 from mndiag.inventory.memory import check_memory
 from mndiag.inventory.records import Gpu, Inventory
-from mndiag.inventory.skus import ELIGIBLE, option_name, sku_name
+from mndiag.inventory.skus import ELIGIBLE, SKUS, option_name, sku_name
 from mndiag.inventory.software import check_software
 from mndiag.request.names import fold, host_of, listed
 from mndiag.request.records import MOST_GPUS
@@ -31,7 +31,8 @@ def _skus(inventory: Inventory) -> Iterator[Finding]:
         spread = "; ".join(f"{sku_name(sku)} on {fold(hosts_of(gpus))}" for sku, gpus in by_sku.items())
         yield finding("mixed-skus", f"The GPUs are not of one SKU: {spread}.", odd_ones_out(map(ids, by_sku.values())))
         return
-    eligible = (*ELIGIBLE, *inventory.request.skus)
+    takes_any = all(each.any_sku for each in inventory.request.requirements)
+    eligible = (*(SKUS if takes_any else ELIGIBLE), *inventory.request.skus)
     for sku, gpus in by_sku.items():
         if sku not in eligible:
             names = ", ".join(map(sku_name, eligible))
@@ -149,10 +150,15 @@ def check_selection(inventory: Inventory) -> Iterator[Finding]:
         yield finding("too-many-pairs", f"targetNumPairs is {target}, but {have}.")
 
 
+def _fabric(inventory: Inventory) -> Iterable[Finding]:
+    needs = [each for each in inventory.request.requirements if each.fabric]
+    if any(each.one_domain for each in needs):
+        return check_fabric(inventory)
+    return check_each_domain(inventory) if needs else ()
+
+
 def preflight(inventory: Inventory) -> list[Finding]:
-    checks = [check_software, _skus, _gpus, check_fabric, _settings, check_memory, check_selection]
-    if not inventory.request.needs_fabric:
-        checks.remove(check_fabric)
+    checks = [check_software, _skus, _gpus, _fabric, _settings, check_memory, check_selection]
     if inventory.request.same_gpu is not None:
         # The selftest takes a GPU of any SKU, uses it twice, and needs no fabric.
         checks = [check_software, _settings, check_memory]

@@ -4,22 +4,34 @@ from typing import NamedTuple
 
 from mndiag.journal.evidence import is_set_up, spares_gpu
 from mndiag.journal.history import History, TrialLaunch
-from mndiag_workloads.messages import CRASH, WAIVED, Failure
-from mndiag_workloads.trials import RUNNER_FAILED, Trial
+from mndiag_workloads.messages import CRASH, WAIVED, Failure, TrialOutcome
+from mndiag_workloads.runners.nccl.terms import TIMEOUT
+from mndiag_workloads.trials import NOT_SET_UP, RUNNER_FAILED, Trial
 
 
 class TrialState(NamedTuple):
     """A trial, and its outcome if it has one."""
 
     id: int
+    diagnostic: str
     trial: Trial
-    # By member. It is empty unless all members reported metrics in one launch.
-    metrics: dict[str, dict[str, float]]
+    # What each member reported in the launch that settled it. After a failure, some may have said nothing.
+    reports: dict[str, TrialOutcome]
     failure: Failure | None = None
 
     @property
     def is_settled(self) -> bool:
-        return bool(self.metrics or self.failure)
+        return bool(self.reports or self.failure)
+
+    @property
+    def has_passed(self) -> bool:
+        """Whether all members reported metrics in one launch. Those are not judged yet."""
+        return bool(self.reports) and self.failure is None
+
+    @property
+    def metrics(self) -> dict[str, dict[str, float]]:
+        """By member. It is empty unless the trial has passed."""
+        return {gpu: each.metrics or {} for gpu, each in self.reports.items()} if self.has_passed else {}
 
     @property
     def is_waived(self) -> bool:
@@ -32,13 +44,20 @@ class TrialState(NamedTuple):
 
 
 def _blames_nobody(failure: Failure) -> bool:
-    return failure.error in (RUNNER_FAILED, WAIVED) or is_set_up(failure)
+    return failure.error in (NOT_SET_UP, RUNNER_FAILED, WAIVED) or is_set_up(failure)
+
+
+def _vagueness(failure: Failure) -> tuple[bool, ...]:
+    """A member's waiver or set-up problem must not hide another's hardware failure. A timeout may be a victim's."""
+    return _blames_nobody(failure), failure.error == WAIVED, failure.error == TIMEOUT
 
 
 class TrialEvidence:
     def __init__(self, history: History, diagnostic: str) -> None:
         planned = enumerate(history.trials)
-        self.states = {number: TrialState(number, trial, {}) for number, (name, trial) in planned if name == diagnostic}
+        self.states = {
+            number: TrialState(number, name, trial, {}) for number, (name, trial) in planned if name == diagnostic
+        }
         self.launches = [each for each in history.trial_launches if each.trials[0] in self.states]
         # The failures that no settled trial accounts for.
         self.loose: list[Failure] = []
@@ -73,19 +92,15 @@ class TrialEvidence:
         return failures
 
     def _weigh(self, launch: TrialLaunch) -> None:
-        metrics: dict[int, dict[str, dict[str, float]]] = {number: {} for number in launch.trials}
-        failures = []
+        reports: dict[int, dict[str, TrialOutcome]] = {number: {} for number in launch.trials}
         for outcome in launch.outcomes:
-            if outcome.failure is not None:
-                failures.append((outcome.trial, outcome.failure))
-            elif outcome.metrics is not None:
-                metrics[outcome.trial][outcome.gpu] = outcome.metrics
-        # A waiver or a set-up problem of one member must not hide the hardware failure of another.
-        failures += self._failures_of_ranks(launch)
-        for number, failure in sorted(failures, key=lambda each: (_blames_nobody(each[1]), each[1].error == WAIVED)):
+            reports[outcome.trial][outcome.gpu] = outcome
+        failures = self._failures_of_ranks(launch)
+        failures += [(each.trial, each.failure) for each in launch.outcomes if each.failure is not None]
+        for number, failure in sorted(failures, key=lambda each: _vagueness(each[1])):
             if self.states[number].failure is None:
-                self.states[number] = self.states[number]._replace(metrics={}, failure=failure)
-        for number, reported in metrics.items():
+                self.states[number] = self.states[number]._replace(reports=reports[number], failure=failure)
+        for number, reported in reports.items():
             state = self.states[number]
-            if not state.is_settled and reported.keys() == set(state.trial.members):
-                self.states[number] = state._replace(metrics={gpu: reported[gpu] for gpu in state.trial.members})
+            if not state.is_settled and len(reported) == len(state.trial.members):
+                self.states[number] = state._replace(reports={gpu: reported[gpu] for gpu in state.trial.members})

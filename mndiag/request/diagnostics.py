@@ -8,12 +8,15 @@ from mndiag_workloads.wire import Record
 class Needs(Record, frozen=True):
     """What preflight must find before the diagnostic can run."""
 
-    # One NVLink domain for all GPUs, with the fabric and IMEX up.
+    # The NVLink fabric and IMEX are up, and all GPUs are in one domain.
     fabric: bool = True
+    one_domain: bool = True
+    # Whether every known data-centre GPU is eligible, and not only those of NVL72 racks.
+    any_sku: bool = False
     # Free on each GPU.
     memory_mib: int = 0
-    # Its time on a healthy rack. The run's deadline grows by this.
-    seconds: int = 0
+    # The most time that it may take. The run's deadline is the sum for its diagnostics.
+    seconds: int = 3600
 
 
 class DiagnosticRequest(Record, frozen=True):

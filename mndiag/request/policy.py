@@ -1,12 +1,13 @@
 """The policy file, in which a site or a contract states its own limits."""
 
 import re
-from typing import Annotated
+from typing import Annotated, get_args
 
 import msgspec
 
 from mndiag.findings import Refusal, check_keys, quoted
 from mndiag.request.textfile import parse_toml, read_text
+from mndiag_workloads.runners.nccl.terms import Path
 from mndiag_workloads.testcases import READ_CE, READ_SM, WRITE_CE, WRITE_SM
 from mndiag_workloads.wire import Record
 
@@ -28,6 +29,8 @@ class Policy(Record, frozen=True):
     driver: _Version | None = None
     cuda: _Version | None = None
     open_mpi: _Version | None = None
+    # The least bus bandwidth on each of NCCL's paths.
+    nccl_min_gb_per_s: dict[str, _Rate] | None = None
 
     @property
     def limits_speed(self) -> bool:
@@ -59,7 +62,7 @@ def read_policy(path: str) -> Policy:
                 raise ValueError(f'{key} takes a version in quotes, as "13.0"')
             msgspec.convert({key: value}, Policy)
             if isinstance(value, dict):
-                check_keys(value, tuple(_FLOORS))
+                check_keys(value, get_args(Path) if key == "nccl_min_gb_per_s" else tuple(_FLOORS))
         return msgspec.convert(table, Policy)
     except (ValueError, RecursionError) as error:
         sentence = str(error) if str(error).endswith((".", "?")) else f"{error}."

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from mndiag.request.diagnostics import DiagnosticRequest
+from mndiag.request.diagnostics import DiagnosticRequest, Needs
 from mndiag.request.parameters import NVLOOM, Parameters
 from mndiag.request.policy import Policy
 from mndiag.request.wiring import Wiring
@@ -30,6 +30,13 @@ class Baseline(Record, frozen=True):
     gpu_gb_per_s: dict[str, dict[str, float]]
     # That run's verdict. Journals before format 3 do not have it.
     status: str | None = None
+    # NCCL's usual bus bandwidth, by `collective_key`.
+    collectives: dict[str, float] = {}  # noqa: RUF012 - msgspec copies empty defaults
+
+
+def collective_key(path: str, members: int, collective: str, size_bytes: int) -> str:
+    """What NCCL's rates must have in common to be compared. The size is rounded up to the MiB that was asked for."""
+    return f"{path} {members} {collective} {-(-size_bytes // MIB)}"
 
 
 class Repeat(Record, frozen=True):
@@ -114,8 +121,10 @@ class Request(Record, frozen=True):
         return bool(self.parameters.testcases)
 
     @property
-    def needs_fabric(self) -> bool:
-        return self.has_copies or any(each.needs.fabric for each in self.diagnostics)
+    def requirements(self) -> list[Needs]:
+        """What each of the run's diagnostics needs of the hosts. Copies have the default needs."""
+        of_copies = [Needs()] if self.has_copies else []
+        return of_copies + [each.needs for each in self.diagnostics]
 
     @property
     def excluded_hosts(self) -> tuple[str, ...]:
@@ -154,7 +163,8 @@ class Request(Record, frozen=True):
     def deadline_s(self) -> int:
         """For all launches together."""
         parameters = self.parameters
-        seconds = parameters.time_to_run_s + sum(each.needs.seconds for each in self.diagnostics)
+        seconds = parameters.time_to_run_s if self.has_copies else 0
+        seconds += sum(each.needs.seconds for each in self.diagnostics)
         if self.is_acceptance:
             return seconds + parameters.soak_s + START_UP_ALLOWANCE_S
         return seconds + (0 if parameters.all_pairs else START_UP_ALLOWANCE_S)

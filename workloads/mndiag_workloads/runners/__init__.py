@@ -1,15 +1,28 @@
 """Runners: the half of a diagnostic that runs on the hosts, in one process for each GPU."""
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Protocol
 
 from mndiag_workloads.gpu.seam import GpuError
-from mndiag_workloads.messages import Briefing
+from mndiag_workloads.messages import Briefing, Failure, TrialOutcome
 from mndiag_workloads.trials import Trial
+from mndiag_workloads.wire import as_text
 
 # Gives every member of the trial this member's note, and returns all notes in the order of the members.
 # It waits for all of them, so it is also a barrier.
 Exchange = Callable[[bytes], list[bytes]]
+
+
+def outcome_of(
+    trial: int, gpu: str, readings: Mapping[str, float | str], failure: Failure | None = None
+) -> TrialOutcome:
+    """Sort a runner's readings into metrics and facts."""
+    facts = {str(name): as_text(value) for name, value in readings.items() if isinstance(value, str)}
+    metrics = {str(name): float(value) for name, value in readings.items() if not isinstance(value, str)}
+    if not all(map(math.isfinite, metrics.values())):
+        raise ValueError(f"a metric is not a finite number: {metrics}")
+    return TrialOutcome(trial, gpu, metrics, failure, facts)
 
 
 class TrialError(GpuError):

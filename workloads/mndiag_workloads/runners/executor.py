@@ -1,10 +1,9 @@
 """Take a rank through its trials."""
 
 import contextlib
-import math
 import pkgutil
 import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from functools import partial
 
 from mndiag_workloads.activity import AWAY, ON_GPU
@@ -21,7 +20,7 @@ from mndiag_workloads.messages import (
 )
 from mndiag_workloads.rank.peers import Peers
 from mndiag_workloads.rank.uplink import Uplink
-from mndiag_workloads.runners import Runner, TrialError
+from mndiag_workloads.runners import Runner, TrialError, outcome_of
 from mndiag_workloads.trials import RUNNER_FAILED, TrialTurn
 from mndiag_workloads.wire import as_text
 
@@ -32,14 +31,6 @@ _MOST_DETAIL = 500
 
 class _MemberLeft(BaseException):
     """Another member has left the trial, so this one cannot go on. A runner's `except Exception` lets it through."""
-
-
-def _outcome(trial: int, gpu: str, readings: Mapping[str, float | str], failure: Failure | None = None) -> TrialOutcome:
-    facts = {str(name): as_text(value) for name, value in readings.items() if isinstance(value, str)}
-    metrics = {str(name): float(value) for name, value in readings.items() if not isinstance(value, str)}
-    if not all(map(math.isfinite, metrics.values())):
-        raise ValueError(f"a metric is not a finite number: {metrics}")
-    return TrialOutcome(trial, gpu, metrics, failure, facts)
 
 
 class TrialExecutor:
@@ -118,9 +109,9 @@ class TrialExecutor:
             self._exchange(turn, b"")
             with self._in_runner("trial"):
                 try:
-                    return _outcome(turn.id, self._me, runner.run(turn.trial, partial(self._exchange, turn)))
+                    return outcome_of(turn.id, self._me, runner.run(turn.trial, partial(self._exchange, turn)))
                 except TrialError as error:
-                    return _outcome(turn.id, self._me, error.readings, self._failure(error))
+                    return outcome_of(turn.id, self._me, error.readings, self._failure(error))
         except GpuError as error:
             return TrialOutcome(turn.id, self._me, failure=self._failure(error))
         except _MemberLeft:

@@ -92,6 +92,15 @@ def _speed(scenario: Scenario, gpu: str, loaded_s: float | None, side: str) -> f
     )
 
 
+def gpu_speed(scenario: Scenario, gpu: str) -> float:
+    """The share of a healthy GPU's NVLink rate that this one reaches, by its slower direction."""
+    return min(_speed(scenario, gpu, None, side) for side in ("sending", "receiving"))
+
+
+def sku_speed(scenario: Scenario, host: str) -> float:
+    return _SKU_SPEEDS.get(scenario.value("sku", host, scenario.sku).lower(), 1.0)
+
+
 def sample_seconds(
     scenario: Scenario,
     copies: Sequence[Copy],
@@ -123,7 +132,7 @@ def sample_seconds(
     elif shape in ("bidirectional", "bisect", "soak"):
         speed *= _BOTH_WAYS[copy.engine]
     peak_gb_per_s = _PEAK_GB_PER_S[copy.engine, copy.executor == copy.source]
-    peak_gb_per_s *= _SKU_SPEEDS.get(scenario.value("sku", host_of(copy.executor), scenario.sku).lower(), 1.0)
+    peak_gb_per_s *= sku_speed(scenario, host_of(copy.executor))
     return timed_copies * (size_bytes / (peak_gb_per_s * 1e9) + _OVERHEAD_S) / speed
 
 

@@ -1,0 +1,29 @@
+"""The `nccl` diagnostic: collectives over NVLink and the network. docs/nccl.md describes it."""
+
+from collections.abc import Mapping, Sequence
+
+from mndiag.diagnostics.nccl.inquiry import Inquiry
+from mndiag.diagnostics.nccl.judging import judgement
+from mndiag.diagnostics.nccl.planning import next_round
+from mndiag.diagnostics.nccl.spec import NcclSpec, parse_spec
+from mndiag.diagnostics.trial_diagnostic import Judgement, TrialDiagnostic, TrialsSoFar
+from mndiag.request.diagnostics import Needs
+from mndiag_workloads.trials import Trial
+
+
+class Nccl(TrialDiagnostic[NcclSpec]):
+    spec_type = NcclSpec
+    runner = "mndiag_workloads.runners.nccl.runner:NcclRunner"
+    takes_limits = True
+
+    def parse(self, parameters: Mapping[str, str]) -> NcclSpec:
+        return parse_spec(parameters)
+
+    def needs(self, spec: NcclSpec) -> Needs:
+        return Needs(one_domain=False, any_sku=True, memory_mib=2 * spec.sizes[-1] + 1024, seconds=spec.time_to_run)
+
+    def next_trials(self, spec: NcclSpec, so_far: TrialsSoFar) -> Sequence[Trial]:
+        return next_round(Inquiry(spec, so_far))
+
+    def judge(self, spec: NcclSpec, so_far: TrialsSoFar) -> Judgement:
+        return judgement(Inquiry(spec, so_far))

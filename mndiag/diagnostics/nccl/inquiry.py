@@ -1,0 +1,108 @@
+"""All that a run's NCCL trials show. The planner and the judge both read it here, so they cannot disagree."""
+
+from functools import cached_property
+
+from mndiag.diagnostics.nccl.groups import GroupSearch
+from mndiag.diagnostics.nccl.pairs import PairFindings
+from mndiag.diagnostics.nccl.pools import Pool, pools_of
+from mndiag.diagnostics.nccl.readings import read
+from mndiag.diagnostics.nccl.spec import NcclSpec
+from mndiag.diagnostics.nccl.speed import Speed
+from mndiag.diagnostics.trial_diagnostic import TrialsSoFar
+from mndiag.inventory.grouping import grouped
+from mndiag.request.names import host_of
+
+_OVER_NVLINK = ("nvlink", "nvls")
+
+
+class Inquiry:
+    def __init__(self, spec: NcclSpec, so_far: TrialsSoFar) -> None:
+        self.spec = spec
+        self.inventory = so_far.inventory
+        self.pools = pools_of(so_far.inventory, spec)
+        lines = {key: pool.line_gb_per_s() for key, pool in self.pools.items()}
+        keys = (each.trial.labels["pool"] for each in so_far.trials)
+        self.all_readings = [
+            read(each, self.pools[key], lines[key]) for each, key in zip(so_far.trials, keys, strict=True)
+        ]
+        self.readings = [each for each in self.all_readings if each.has_run]
+        self.speed = Speed(self.readings, so_far.inventory.request, lines)
+        self.without_gpudirect = {gpu for each in self.readings for gpu in each.members_on("rdma-via-host")}
+        by_pool = grouped(self.readings, lambda each: each.pool.key)
+        self.groups = {key: GroupSearch(pool, by_pool.get(key, [])) for key, pool in self.pools.items()}
+        self.pairs = {
+            key: PairFindings(
+                pool,
+                [each for each in by_pool.get(key, []) if each.purpose == "pair"],
+                self.speed,
+                self.without_gpudirect if pool.path == "rails" else (),
+            )
+            for key, pool in self.pools.items()
+            if pool.has_pairs
+        }
+
+    def pairs_on(self, path: str) -> list[PairFindings]:
+        return [each for each in self.pairs.values() if each.pool.path == path]
+
+    @cached_property
+    def work_on_nvlink(self) -> set[str]:
+        return {gpu for each in self.pairs_on("nvlink") for gpu in each.working}
+
+    @cached_property
+    def broken_gpus(self) -> set[str]:
+        """The GPUs that fail themselves, whatever the path: they are blamed on NVLink, or on a rail and fail there too."""
+
+        def blamed_on(path: str) -> set[str]:
+            blames = ((gpu, blame) for each in self.pairs_on(path) for gpu, blame in each.blamed.items())
+            return {
+                gpu for gpu, blame in blames if any(each.symptom in ("error", "corruption") for each in blame.readings)
+            }
+
+        failing = {gpu for pairs in self.pairs_on("nvlink") for each in pairs.loose_failures() for gpu in each.members}
+        return blamed_on("nvlink") | ((blamed_on("rails") & failing) - self.work_on_nvlink)
+
+    @cached_property
+    def _marked(self) -> dict[str, tuple[set[str], set[str]]]:
+        """For each pool with pairs: the GPUs that fail or may, and those that are slow or may be."""
+        marked = {}
+        for key, pairs in self.pairs.items():
+            unsure = set(pairs.undecided())
+            failing = {gpu for gpu, blame in pairs.blamed.items() if blame.share is None} | (unsure - pairs.working)
+            marked[key] = failing, (unsure | pairs.blamed.keys()) - failing
+        return marked
+
+    def _from_pairs(self, pool: Pool, kind: int) -> set[str]:
+        if pool.path == "network":
+            return {gpu for each in self.pairs_on("rails") for gpu in self._marked[each.pool.key][kind]}
+        return set(self._marked[f"nvlink {pool.name}" if pool.path in _OVER_NVLINK else pool.key][kind])
+
+    def failing_in(self, pool: Pool) -> set[str]:
+        """The pool's GPUs that fail in pairs, or have not yet worked in one. On the network they take their hosts along."""
+        failing = self._from_pairs(pool, 0)
+        if pool.path == "network":
+            hosts = set(map(host_of, failing))
+            failing = {gpu for gpu in pool.gpus if host_of(gpu) in hosts}
+        return failing | self.broken_gpus.intersection(pool.gpus)
+
+    def is_slowed_by_a_member(self, pool: Pool) -> bool:
+        """Whether the pairs, or the inventory, already give a reason for the whole group to be slow."""
+        if self._from_pairs(pool, 1) or self.failing_in(pool):
+            return True
+        if pool.path in _OVER_NVLINK:
+            return False
+        rails = [each.pool for each in self.pairs_on("rails")]
+        lacks_an_adapter = pool.path == "network" and any(len(rail.gpus) < len(pool.hosts) for rail in rails)
+        return lacks_an_adapter or not self.without_gpudirect.isdisjoint(pool.gpus)
+
+    def is_searched_elsewhere(self, pool: Pool) -> bool:
+        """Whether a narrower path has a failure of its own on these GPUs, which would fail this path as well."""
+        if pool.path == "nvls":
+            narrower = [self.groups[f"nvlink {pool.name}"]]
+        elif pool.path == "network":
+            narrower = [each for each in self.groups.values() if each.pool.path in ("rails", "nvlink")]
+        else:
+            return False
+        return any(
+            each.failed_pairs(suspects := self.failing_in(each.pool)) or each.smallest_failure(suspects)
+            for each in narrower
+        )

@@ -1,0 +1,96 @@
+"""The groups of GPUs that NCCL is run on.
+
+A pool is all GPUs that one path joins: an NVLink domain, a rail, or the whole network.
+"""
+
+import statistics
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from mndiag.diagnostics.nccl.spec import NVLS_COLLECTIVES, NcclSpec
+from mndiag.inventory.fabric import nvlink_domains
+from mndiag.inventory.rails import RailEnd, rails_of
+from mndiag.inventory.records import Gpu, Inventory
+from mndiag.inventory.skus import option_name
+from mndiag.request.names import host_of
+from mndiag_workloads.runners.nccl.terms import Path
+
+# NCCL uses the switches for groups of this many GPUs or more.
+_LEAST_FOR_NVLS = 3
+
+
+class Pool(NamedTuple):
+    path: Path
+    # Of a rail: its name. Of an NVLink domain: its first host.
+    name: str
+    gpus: tuple[str, ...]
+    # Only on a rail, by GPU.
+    ends: dict[str, RailEnd]
+    # Pools of one batch can share a launch.
+    batch: str
+    # Whether its whole group is measured. If not, it is only tested in pairs, to find the faults of another path.
+    is_wanted: bool
+
+    @property
+    def key(self) -> str:
+        return f"{self.path} {self.name}"
+
+    @property
+    def hosts(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(map(host_of, self.gpus)))
+
+    @property
+    def has_pairs(self) -> bool:
+        return self.path in ("nvlink", "rails")
+
+    def place(self, gpu: str) -> str:
+        """The part that a GPU stands for: on a rail, its adapter."""
+        return self.ends[gpu].place if self.ends else gpu
+
+    def line_gb_per_s(self) -> float | None:
+        """The usual rate of a rail's ports."""
+        rates = [end.port.rate_gbit_per_s / 8 for end in self.ends.values() if end.port.rate_gbit_per_s]
+        return statistics.median_high(rates) if rates else None
+
+
+def _has_nvls(gpus: list[Gpu], spec: NcclSpec) -> bool:
+    suits = len(gpus) >= _LEAST_FOR_NVLS and option_name(gpus[0].report.sku or "") != "a100"
+    return suits and not set(spec.collectives).isdisjoint(NVLS_COLLECTIVES)
+
+
+def _nvlink_pools(inventory: Inventory, spec: NcclSpec) -> Iterator[Pool]:
+    domains = [gpus for gpus in nvlink_domains(inventory) if len(gpus) > 1]
+    if spec.paths and {"nvlink", "nvls"}.isdisjoint(spec.paths):
+        return
+    is_wanted = not spec.paths or "nvlink" in spec.paths
+    for gpus in domains:
+        yield Pool("nvlink", gpus[0].host, tuple(gpu.id for gpu in gpus), {}, "nvlink", is_wanted)
+    for gpus in domains:
+        if "nvls" in spec.paths or (not spec.paths and _has_nvls(gpus, spec)):
+            yield Pool("nvls", gpus[0].host, tuple(gpu.id for gpu in gpus), {}, "nvls", True)
+
+
+def _network_pools(inventory: Inventory, spec: NcclSpec) -> Iterator[Pool]:
+    if spec.paths and {"network", "rails"}.isdisjoint(spec.paths):
+        return
+    rails = {name: ends for name, ends in rails_of(inventory).items() if len(ends) > 1}
+    # A process has one adapter, so rails that share a GPU cannot share a launch.
+    batches: list[set[str]] = []
+    for name, ends in rails.items():
+        by_gpu = {end.gpu: end for end in ends}
+        number = next((number for number, used in enumerate(batches) if used.isdisjoint(by_gpu)), len(batches))
+        if number == len(batches):
+            batches.append(set())
+        batches[number].update(by_gpu)
+        yield Pool("rails", name, tuple(by_gpu), by_gpu, f"rails {number}", not spec.paths or "rails" in spec.paths)
+    if len(inventory.active_hosts) > 1 and ("network" in spec.paths or (rails and not spec.paths)):
+        # A host that is on no rail would only drag the whole group down to sockets. It is reported instead.
+        joined = {end.host for ends in rails.values() for end in ends} or set(inventory.active_hosts)
+        yield Pool(
+            "network", "all", tuple(gpu.id for gpu in inventory.active if gpu.host in joined), {}, "network", True
+        )
+
+
+def pools_of(inventory: Inventory, spec: NcclSpec) -> dict[str, Pool]:
+    """By their keys."""
+    return {pool.key: pool for pool in (*_nvlink_pools(inventory, spec), *_network_pools(inventory, spec))}

@@ -1,0 +1,86 @@
+"""The rate that each reading is held to: that of like groups, of a baseline, and of a stated floor."""
+
+import statistics
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+from mndiag.diagnostics.nccl.readings import Measure, Reading
+from mndiag.request.records import SMALLEST_JUDGED_MIB, Request, collective_key
+from mndiag_workloads.testcases import MIB
+
+# Collectives vary more than copies do.
+MARGIN_PERCENT = 10.0
+# Two healthy adapters reach about 95% of their line rate, so no healthy pair is near this share of it.
+_LEAST_SHARE_OF_LINE = 0.5
+_LINE_FLOOR_FROM_BYTES = 256 * MIB
+_MAD_TO_DEVIATION = 1.4826
+
+
+def _fast_rate(rates: list[float], margin: float) -> float:
+    """The median of the fastest cluster of rates, even if it is a minority. The top 2% may be flukes."""
+    top = sorted(rates)[-1 - len(rates) // 50]
+    centre = statistics.median(rate for rate in rates if rate >= top * (1 - margin))
+    return statistics.median(rate for rate in rates if rate >= centre * (1 - margin))
+
+
+class Speed:
+    def __init__(self, readings: Sequence[Reading], request: Request, lines: Mapping[str, float | None]) -> None:
+        """`lines` has each pool's line rate. Beside copies, the limits on the command line are the copies' alone."""
+        self._request = request
+        self._lines = lines
+        self._baseline = request.baseline.collectives if request.baseline else {}
+        stated_percent = None if request.has_copies else request.max_deviation_percent
+        self.margin = (stated_percent or MARGIN_PERCENT) / 100
+        # Whether slowness fails a run that is not strict.
+        self.is_binding = bool(stated_percent or self._baseline)
+        alike: dict[tuple[object, ...], list[float]] = defaultdict(list)
+        timed = [each for each in readings if each.symptom is None and each.purpose != "search"]
+        for reading in timed:
+            for measure, rate in self._judged(reading).items():
+                alike[self._likeness(reading, measure)].append(rate)
+        self._peers = {key: _fast_rate(rates, max(self.margin, MARGIN_PERCENT / 100)) for key, rates in alike.items()}
+        self._shares = {each.state.id: self._share(each) for each in timed if each.purpose == "pair"}
+        near = [abs(share - 1) for share in self._shares.values() if share > 1 - 2 * MARGIN_PERCENT / 100]
+        # The standard deviation of one pair's share.
+        self.noise = _MAD_TO_DEVIATION * statistics.median(near) if near else 0.0
+
+    @staticmethod
+    def _judged(reading: Reading) -> dict[Measure, float]:
+        return {measure: rate for measure, rate in reading.rates.items() if measure[1] >= SMALLEST_JUDGED_MIB * MIB}
+
+    def _likeness(self, reading: Reading, measure: Measure) -> tuple[object, ...]:
+        return reading.pool.path, self._lines[reading.pool.key], len(reading.members), measure
+
+    def from_baseline(self, reading: Reading, measure: Measure) -> float | None:
+        return self._baseline.get(collective_key(reading.pool.path, len(reading.members), *measure))
+
+    def healthy(self, reading: Reading, measure: Measure) -> float | None:
+        """None for a size that is too small to judge, or where no like group has a rate."""
+        if measure[1] < SMALLEST_JUDGED_MIB * MIB or reading.purpose == "search":
+            return None
+        rates = [self._peers.get(self._likeness(reading, measure)), self.from_baseline(reading, measure)]
+        line = self._lines[reading.pool.key]
+        if line and reading.purpose == "pair" and measure[1] >= _LINE_FLOOR_FROM_BYTES:
+            rates.append(line * _LEAST_SHARE_OF_LINE / (1 - self.margin))
+        return max(filter(None, rates), default=None)
+
+    def shares(self, reading: Reading) -> dict[Measure, float]:
+        """Each judged rate, as a share of the healthy one."""
+        healthy = {measure: self.healthy(reading, measure) for measure in reading.rates}
+        return {measure: reading.rates[measure] / rate for measure, rate in healthy.items() if rate}
+
+    def _share(self, reading: Reading) -> float:
+        return statistics.fmean(self.shares(reading).values() or [1.0])
+
+    def share(self, pair: Reading) -> float:
+        """A pair's mean share. It is 1 if its size is too small to judge."""
+        return self._shares[pair.state.id]
+
+    def floor(self, reading: Reading, measure: Measure) -> float | None:
+        """A stated floor holds for a whole group at its largest size: for all-reduce, or for all without that."""
+        request, settings = self._request, reading.settings
+        is_meant = measure[0] == "all_reduce" or "all_reduce" not in settings.collectives
+        if reading.purpose != "whole" or measure[1] != max(settings.sizes_bytes) or not is_meant:
+            return None
+        from_policy = (request.policy.nccl_min_gb_per_s or {}).get(reading.pool.path) if request.policy else None
+        return max(filter(None, (from_policy, None if request.has_copies else request.min_gb_per_s)), default=None)

@@ -1,0 +1,141 @@
+"""Simulated NCCL. No data moves: the times, transports and failures come from the scenario."""
+
+import math
+import os
+import signal
+import threading
+from collections.abc import Mapping
+
+import msgspec
+
+from mndiag_workloads.gpu.seam import GpuError, mismatch
+from mndiag_workloads.lean import digest
+from mndiag_workloads.messages import Briefing
+from mndiag_workloads.runners import Exchange, TrialError
+from mndiag_workloads.runners.nccl import terms
+from mndiag_workloads.simulation import model
+from mndiag_workloads.simulation.scenario import Scenario, host_of
+from mndiag_workloads.trials import NOT_SET_UP, Trial
+
+# Bus bandwidths in GB/s, near published ones for GB200 and for adapters of 400 Gb/s.
+_NVLINK_GB_PER_S = {"nvlink": 690.0, "nvls": 880.0}
+_ADAPTER_GB_PER_S, _SOCKET_GB_PER_S = 48.0, 2.0
+_WITHOUT_GPUDIRECT = 0.45
+_ALL_TO_ALL = 0.85
+_LATENCY_S = 1e-5
+_NOISE = 0.003
+Readings = dict[str, float | str]
+
+
+class SimulatedGroup:
+    """What a scenario does to one trial. Every member computes the same."""
+
+    def __init__(self, scenario: Scenario, trial: Trial, launch: int) -> None:
+        self._scenario = scenario
+        self._members = set(trial.members)
+        self._hosts = set(map(host_of, trial.members))
+        self._settings = msgspec.convert(trial.settings, terms.Settings)
+        self._key = f"{scenario.seed} {launch} {trial.labels}"
+        self._on_network = self._settings.path in ("network", "rails")
+        self._on_sockets = self._on_network and (not scenario.nics_per_host or self._has("no_rdma", self._hosts))
+        self.failing = self._failing_gpu()
+        rate = self._network_rate() if self._on_network else self._nvlink_rate()
+        self._metrics = self._times(
+            rate * math.prod(each.factor for each in scenario.faults if each.kind == "slow_fabric")
+        )
+
+    def _has(self, kind: str, places: set[str]) -> bool:
+        return any(each.kind == kind and not places.isdisjoint(each.at) for each in self._scenario.faults)
+
+    def _chance(self, *keys: object) -> float:
+        return digest(f"{self._key} {keys}", 6) / 2**48
+
+    def _failing_gpu(self) -> tuple[str, str] | None:
+        """The kind of fault that fails the trial, and the member at which it strikes."""
+        for fault in self._scenario.faults:
+            struck = sorted(self._members.intersection(fault.at))
+            if fault.kind == "scatter":
+                struck = [min(self._members)]
+            is_chance = fault.kind in ("flaky", "scatter") and self._chance(fault.at) < fault.probability
+            is_pair = fault.kind == "bad_pair" and fault.peer in self._members
+            if struck and (fault.kind in ("dead_gpu", "corrupt", "hang", "crash") or is_chance or is_pair):
+                return fault.kind, struck[0]
+        return None
+
+    def _nvlink_rate(self) -> float:
+        scenario = self._scenario
+        slowest = min(model.gpu_speed(scenario, gpu) for gpu in self._members) if scenario.faults else 1.0
+        return _NVLINK_GB_PER_S[self._settings.path] * model.sku_speed(scenario, min(self._hosts)) * slowest
+
+    def _adapter_speed(self, host: str, nic: int) -> float:
+        speed = _WITHOUT_GPUDIRECT if self._scenario.find("no_gpudirect", host) else 1.0
+        for fault in self._scenario.faults:
+            if fault.nic == nic and (fault.kind == "rail_slow" or (fault.kind == "nic_slow" and host in fault.at)):
+                speed *= fault.factor
+            elif fault.nic == nic and fault.kind == "nic_down" and host in fault.at:
+                # Its GPU then shares a neighbour's adapter.
+                speed *= 0.5
+        return speed
+
+    def _network_rate(self) -> float:
+        if self._on_sockets:
+            return _SOCKET_GB_PER_S
+        if ports := self._settings.ports:
+            ends = [(host_of(gpu), int(port.partition(":")[0].rpartition("_")[2])) for gpu, port in ports.items()]
+        else:
+            ends = [(host, nic) for host in self._hosts for nic in range(self._scenario.nics_per_host)]
+        # With P2P turned off, a ring crosses the network at every GPU, so each adapter carries the whole rate.
+        return _ADAPTER_GB_PER_S * min(self._adapter_speed(*end) for end in ends)
+
+    def _times(self, gb_per_s: float) -> Readings:
+        times: Readings = {}
+        count, noise = len(self._members), math.hypot(self._scenario.noise, _NOISE)
+        for collective in self._settings.collectives:
+            for size in self._settings.sizes_bytes:
+                first, second = self._chance(collective, size, 1), self._chance(collective, size, 2)
+                deviate = math.sqrt(-2 * math.log(1 - first)) * math.cos(2 * math.pi * second)
+                rate = gb_per_s * 1e9 * (_ALL_TO_ALL if collective == "all_to_all" else 1)
+                seconds = terms.bus_bytes(collective, size, count) / rate + _LATENCY_S * math.log2(count)
+                times[terms.metric_name(collective, size)] = seconds / max(1 + noise * deviate, 0.01)
+        return times
+
+    def _transport(self, gpu: str) -> terms.Transport:
+        if not self._on_network:
+            return "nvls" if self._settings.path == "nvls" else "nvlink"
+        if self._on_sockets:
+            return "socket"
+        return "rdma-via-host" if self._scenario.find("no_gpudirect", host_of(gpu)) else "rdma"
+
+    def readings(self, gpu: str) -> Readings:
+        """One member's readings. Raises its failure: the fault's own, or a timeout for the fault's victims."""
+        facts: Readings = {terms.TRANSPORT: self._transport(gpu), terms.LIBRARY: "simulated", terms.VERSION: "0"}
+        if not self._on_network and len(self._hosts) > 1 and self._has("imex_down", self._hosts):
+            raise GpuError("open", NOT_SET_UP, "MNNVL is available but not working; check IMEX (simulated)")
+        if self.failing is None:
+            return self._metrics | facts
+        kind, struck = self.failing
+        if kind == "corrupt":
+            # Wrong data reaches every member, so any of them may report it.
+            raise TrialError(mismatch(1, 1024, 0), facts)
+        error = model.STICKY_ERROR if gpu == struck and kind not in ("hang", "crash") else terms.TIMEOUT
+        raise TrialError(GpuError("trial", error, "simulated", sticky=True), facts)
+
+
+class SimulatedNcclRunner:
+    def __init__(self, briefing: Briefing) -> None:
+        if briefing.simulation is None:
+            raise ValueError("the run is not simulated")
+        self._scenario = msgspec.json.decode(briefing.simulation.scenario, type=Scenario)
+        self._gpu = briefing.assignment.gpu
+        self._launch = briefing.work.launch
+
+    def run(self, trial: Trial, exchange: Exchange) -> Mapping[str, float | str]:
+        group = SimulatedGroup(self._scenario, trial, self._launch)
+        if group.failing == ("crash", self._gpu):
+            os.kill(os.getpid(), signal.SIGKILL)
+        if group.failing == ("hang", self._gpu):
+            threading.Event().wait()
+        return group.readings(self._gpu)
+
+    def close(self) -> None:
+        """Nothing was opened."""
