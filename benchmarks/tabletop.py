@@ -60,7 +60,8 @@ class _ModelLauncher:
         for tray, host in enumerate(self._request.contacted_hosts):
             driver = probe.read_driver(self._scenario, host, tray, self.used.__contains__)
             driver = replace(driver, gpus=tuple(gpu for gpu in driver.gpus if f"{host}/{gpu.index}" != short_of))
-            self.history.add(Surveyed(host, HostReport(driver, Mpi("5.0.0", "mpirun"))))
+            ports = probe.read_ports(self._scenario, host)
+            self.history.add(Surveyed(host, HostReport(driver, Mpi("5.0.0", "mpirun"), ports=ports)))
 
     def _rate(self, copy: Copy, launch: int, loaded_s: float | None = None) -> float:
         size = self._request.size_bytes

@@ -9,8 +9,8 @@ from tests.command import write_scenario
 @pytest.mark.parametrize("name", built_in_scenarios())
 def test_built_in_scenarios_load(name):
     rehearsal = load_scenario(name, None)
-    assert len(rehearsal.hosts) == {"healthy": 2, "nvl72": 18}.get(name, 3)
-    assert bool(rehearsal.scenario.faults) == (name not in ("healthy", "nvl72", "hgx"))
+    assert len(rehearsal.hosts) == {"healthy": 2, "nvl72": 18, "hgx-cluster": 4, "slow-nic": 4}.get(name, 3)
+    assert bool(rehearsal.scenario.faults) == (name not in ("healthy", "nvl72", "hgx", "hgx-cluster"))
 
 
 def test_the_commands_hosts_outrank_the_files_and_ranges_expand(tmp_path):
@@ -35,6 +35,11 @@ def test_the_commands_hosts_outrank_the_files_and_ranges_expand(tmp_path):
         ({"kind": "slow_gpu", "at": "node01/0", "factor": 0}, {}, "factor"),
         ({"kind": "bad_pair", "at": "node01/0", "peer": "node01/0"}, {}, "two different GPUs"),
         ({"kind": "driver", "at": "node01", "value": "new"}, {}, "580.95.05"),
+        ({"kind": "no_rdma", "at": "node01"}, {}, "Set nics_per_host"),
+        ({"kind": "nic_down", "at": "node01", "nic": 2}, {"nics_per_host": 2}, "from 0 to 1"),
+        ({"kind": "nic_slow", "at": "node01", "nic": 1}, {"nics_per_host": 2}, "needs the key factor"),
+        ({"kind": "rail_slow", "at": "node01", "factor": 0.5}, {"nics_per_host": 2}, "Unknown key 'at'"),
+        (None, {"nics_per_host": -1}, "nics_per_host"),
         (None, {"gpu_per_host": 4}, "Did you mean gpus_per_host"),
         (None, {"gpus_per_host": 0}, "gpus_per_host"),
         (None, {"sku": 2941}, "sku"),

@@ -34,7 +34,12 @@ FAULT_KINDS: dict[str, tuple[Literal["gpu", "host"] | None, tuple[str, ...], tup
         ("imex_down", "unreachable", "no_gpus", "no_imex_channel", "no_multicast", "cuda_order"), ("host", (), ())
     ),
     **dict.fromkeys(("sku", "driver", "clique", "cluster"), ("host", ("value",), ())),
+    "nic_slow": ("host", ("factor",), ("nic",)),
+    "nic_down": ("host", (), ("nic", "factor")),
+    "rail_slow": (None, ("factor",), ("nic",)),
+    **dict.fromkeys(("no_rdma", "no_gpudirect"), ("host", (), ())),
 }
+_ADAPTER_FAULTS = ("nic_slow", "nic_down", "rail_slow", "no_rdma", "no_gpudirect")
 _VALUES = {
     "sku": (_SKU, "2941"),
     "driver": (r"[0-9]{1,4}(\.[0-9]{1,4})*", "580.95.05"),
@@ -54,6 +59,7 @@ class _File(Record, frozen=True):
     noise: Annotated[float, msgspec.Meta(ge=0, le=0.5)] = 0.0
     outliers: Annotated[float, msgspec.Meta(ge=0, le=1)] = 0.0
     same_host_factor: Annotated[float, msgspec.Meta(ge=0.1, le=10)] = 1.0
+    nics_per_host: Annotated[int, msgspec.Meta(ge=0, le=32)] = 0
     fault: tuple[dict[str, Any], ...] = ()
 
 
@@ -80,7 +86,7 @@ def _places(text: object, what: str, hosts: list[str], gpus_per_host: int) -> tu
     return tuple(name + slash + index for name in places)
 
 
-def _fault(table: dict[str, Any], hosts: list[str], gpus_per_host: int) -> Fault:
+def _fault(table: dict[str, Any], hosts: list[str], gpus_per_host: int, nics_per_host: int) -> Fault:
     kind = str(table.get("kind", ""))
     if kind not in FAULT_KINDS:
         raise ValueError(
@@ -99,6 +105,10 @@ def _fault(table: dict[str, Any], hosts: list[str], gpus_per_host: int) -> Fault
         raise ValueError("at and peer must be two different GPUs")
     if kind in _VALUES and not re.fullmatch(_VALUES[kind][0], fault.value):
         raise ValueError(f'The value {quoted(fault.value)} should look like "{_VALUES[kind][1]}"')
+    if kind in _ADAPTER_FAULTS and not nics_per_host:
+        raise ValueError(f"{kind} needs adapters. Set nics_per_host above the first fault")
+    if kind in _ADAPTER_FAULTS and fault.nic >= nics_per_host:
+        raise ValueError(f"nic is {fault.nic}, but the adapters are numbered from 0 to {nics_per_host - 1}")
     return fault
 
 
@@ -132,7 +142,7 @@ def load_scenario(name: str, hosts: tuple[Host, ...] | None, allocation: tuple[H
         faults = []
         for number, entry in enumerate(file.fault, 1):
             place = f"fault {number} of the scenario {quoted(name)}"
-            faults.append(_fault(entry, known, file.gpus_per_host))
+            faults.append(_fault(entry, known, file.gpus_per_host, file.nics_per_host))
     except (ValueError, Refusal, RecursionError) as error:
         sentence = str(error) if str(error).endswith((".", "?")) else f"{error}."
         raise Refusal("bad-scenario", f"In {place}: {sentence}") from error
@@ -147,5 +157,6 @@ def load_scenario(name: str, hosts: tuple[Host, ...] | None, allocation: tuple[H
         file.noise,
         file.outliers,
         file.same_host_factor,
+        file.nics_per_host,
     )
     return Rehearsal(hosts or own, file.transport == "ssh", scenario)

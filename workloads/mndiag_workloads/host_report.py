@@ -143,6 +143,25 @@ class Port(Record, frozen=True):
     rate_gbit_per_s: float | None = None
     # The index of the nearest GPU.
     gpu: int | None = None
+    # Whether that GPU is behind the same PCIe switch or root port. If not, they share a CPU at most.
+    is_beside_gpu: bool = False
+    # InfiniBand or Ethernet. EFA says Unknown.
+    link_layer: str | None = None
+    firmware: str | None = None
+    # The model, as the board ID or else the PCI device ID. Only adapters of one model share a firmware.
+    model: str | None = None
+    # As 0000:18:00.0. A software device has none.
+    pci_address: str | None = None
+    # The PCIe link as it is now. A virtual function has that of its physical function.
+    pcie_width: int | None = None
+    pcie_gt_per_s: float | None = None
+    is_virtual: bool = False
+    # Error counters only, by their names in sysfs.
+    counters: dict[str, int] = {}  # noqa: RUF012 - msgspec copies empty defaults
+
+    @property
+    def is_active(self) -> bool:
+        return self.state == "ACTIVE"
 
 
 class HostReport(Message, frozen=True):
@@ -159,3 +178,5 @@ class HostReport(Message, frozen=True):
     # The client's address and the host's, if the agent was started through SSH.
     ssh_ends: tuple[str, str] | None = None
     ports: tuple[Port, ...] = ()
+    # Adapters whose files did not answer in time. Nothing is known of their ports.
+    unread_adapters: tuple[str, ...] = ()

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from mndiag_workloads.host_report import Driver, HostReport, Vitals
+from mndiag_workloads.host_report import Driver, HostReport, Port, Vitals
 from mndiag_workloads.messages import Begin
 from mndiag_workloads.probe import software
 from mndiag_workloads.wire import as_text, encode
@@ -24,6 +24,8 @@ class _Readers(NamedTuple):
     driver: Callable[[], Driver]
     pids: Callable[[list[str] | None], set[int]]
     vitals: Callable[[], Vitals]
+    # The ports, and the adapters that could not be read.
+    adapters: Callable[[Driver], tuple[tuple[Port, ...], tuple[str, ...]]]
 
 
 def _readers(begin: Begin, folder: Path) -> _Readers:
@@ -31,7 +33,7 @@ def _readers(begin: Begin, folder: Path) -> _Readers:
         from mndiag_workloads.probe.nvml import Nvml
 
         nvml = Nvml()
-        return _Readers(nvml.read_driver, nvml.pids, nvml.vitals)
+        return _Readers(nvml.read_driver, nvml.pids, nvml.vitals, lambda _: ((), ()))
 
     from mndiag_workloads.simulation import probe
     from mndiag_workloads.simulation.marks import Marks
@@ -43,6 +45,7 @@ def _readers(begin: Begin, folder: Path) -> _Readers:
         lambda: probe.read_driver(scenario, begin.host, tray, lambda gpu: marks.has("traffic", gpu)),
         lambda _: set(),
         lambda: probe.read_vitals(scenario, begin.host, marks),
+        lambda _: (probe.read_ports(scenario, begin.host), ()),
     )
 
 
@@ -60,13 +63,17 @@ def serve(connection: socket.socket, folder: Path) -> None:
     for request in requests:
         if request == REPORT:
             try:
+                driver = read.driver()
+                ports, unread_adapters = read.adapters(driver)
                 report = HostReport(
-                    read.driver(),
+                    driver,
                     mpi,
                     software.addresses(),
                     cuda_mask and as_text(cuda_mask),
                     interfaces=software.interfaces(),
                     ssh_ends=software.ssh_ends(),
+                    ports=ports,
+                    unread_adapters=unread_adapters,
                 )
             except Exception as error:
                 # A bug, which the head could otherwise only report as a death.

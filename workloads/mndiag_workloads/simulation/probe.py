@@ -1,4 +1,4 @@
-"""What NVML would say about a simulated host."""
+"""What NVML and sysfs would say about a simulated host."""
 
 import math
 import uuid
@@ -12,6 +12,7 @@ from mndiag_workloads.host_report import (
     GpuVitals,
     Health,
     Link,
+    Port,
     Process,
     Vitals,
     error_totals,
@@ -83,6 +84,29 @@ def read_vitals(scenario: Scenario, host: str, marks: Marks) -> Vitals:
         state = (88, 520.0, 1410, _THERMAL_SLOWDOWN) if hot else (round(38 + index + 24 * warmth), 610.0, 2062, 0)
         gpus.append(GpuVitals(index, *state, *errors))
     return Vitals(tuple(gpus))
+
+
+def read_ports(scenario: Scenario, host: str) -> tuple[Port, ...]:
+    """The host's adapters, spread evenly over its GPUs. Of their faults, only a port that is down shows here."""
+    down = {fault.nic for fault in scenario.faults if fault.kind == "nic_down" and host in fault.at}
+    return tuple(
+        Port(
+            f"mlx5_{nic}",
+            state="DOWN" if nic in down else "ACTIVE",
+            physical_state="Polling" if nic in down else "LinkUp",
+            rate_gbit_per_s=400.0,
+            gpu=nic * scenario.gpus_per_host // scenario.nics_per_host,
+            is_beside_gpu=True,
+            link_layer="InfiniBand",
+            firmware="28.43.1014",
+            model="SIMULATED",
+            pci_address=f"0000:{0x10 + nic:02x}:00.0",
+            pcie_width=16,
+            pcie_gt_per_s=32.0,
+            counters={"link_downed": 1, "symbol_error": 0},
+        )
+        for nic in range(scenario.nics_per_host)
+    )
 
 
 def read_driver(scenario: Scenario, host: str, tray: int, has_carried_traffic: Callable[[str], bool]) -> Driver:
