@@ -3,10 +3,15 @@
 import itertools
 import math
 import statistics
+from pathlib import Path
 
 from msgspec.structs import replace
 
 from mndiag import __version__
+from mndiag.app.options import Options
+from mndiag.app.recorded_run import RecordedRun
+from mndiag.app.work import choose_work
+from mndiag.execution.launch_layout import Layout, Site
 from mndiag.execution.loop import run_diagnostics
 from mndiag.findings import Finding, halts
 from mndiag.inventory.preflight import preflight
@@ -22,11 +27,13 @@ from mndiag.journal.entries import (
     Surveyed,
     TrialsLaunched,
 )
+from mndiag.journal.folder import RunFolder, record
 from mndiag.journal.history import History
 from mndiag.plan.schedule import Launch
 from mndiag.request.parameters import acceptance_parameters, parse_parameters
 from mndiag.request.policy import Policy
 from mndiag.request.records import Request, Schedule
+from mndiag.result.records import Result
 from mndiag_workloads.gpu.seam import GpuError
 from mndiag_workloads.host_report import HostReport, Mpi
 from mndiag_workloads.messages import CRASH, HANG, MISMATCH, Failure, Incident, Outcome, Soak, Soaked
@@ -36,6 +43,7 @@ from mndiag_workloads.simulation.nccl import SimulatedGroup
 from mndiag_workloads.simulation.scenario import Scenario
 from mndiag_workloads.soak import pace_of, soak_step
 from mndiag_workloads.testcases import Copy, gb_per_s
+from mndiag_workloads.wire import encode
 
 
 def make_request(
@@ -57,6 +65,12 @@ def make_acceptance_request(hosts: int, policy: Policy, **options: object) -> Re
     return replace(request, parameters=acceptance_parameters([], soak_s=3)[0])
 
 
+def make_nccl_request(hosts: int, *items: str, **options: object) -> Request:
+    work = choose_work(Options(run="nccl", parameters=[f"nccl.{item}" for item in items]), None, Policy(), False)
+    request = make_request(hosts, schedule="rounds", diagnostics=work.diagnostics, **options)
+    return replace(request, parameters=work.parameters)
+
+
 class _ModelLauncher:
     """Stands in for the hosts. It has no deadline."""
 
@@ -75,7 +89,7 @@ class _ModelLauncher:
             driver = probe.read_driver(self._scenario, host, tray, self.used.__contains__)
             driver = replace(driver, gpus=tuple(gpu for gpu in driver.gpus if f"{host}/{gpu.index}" != short_of))
             ports = probe.read_ports(self._scenario, host)
-            self.history.add(Surveyed(host, HostReport(driver, Mpi("5.0.0", "mpirun"), ports=ports)))
+            self.record(Surveyed(host, HostReport(driver, Mpi("5.0.0", "mpirun"), ports=ports)))
 
     def _rate(self, copy: Copy, launch: int, loaded_s: float | None = None) -> float:
         size = self._request.size_bytes
@@ -112,7 +126,7 @@ class _ModelLauncher:
 
     def _launch_nccl(self, launch: Launch) -> bool:
         """A rank that has had a sticky failure takes no further trial, so those come back in another launch."""
-        add, number = self.history.add, len(self.history.all_launches) + 1
+        add, number = self.record, len(self.history.all_launches) + 1
         add(TrialsLaunched(tuple(launch.trials)))
         spent: set[str] = set()
         for trial_id, trial in launch.trials.items():
@@ -166,6 +180,39 @@ class _ModelLauncher:
                     add(Incident(Failure(gpu, "idle", model.STICKY_ERROR, sticky=True)))
         add(Landed(started=True))
         return True
+
+
+class _RecordingLauncher(_ModelLauncher):
+    """Also does what the head does for real hosts: it writes the journal, and encodes each host's orders."""
+
+    def __init__(self, scenario: Scenario, run: RecordedRun, folder: RunFolder) -> None:
+        super().__init__(scenario, run.history.request)
+        self.history, self._folder = run.history, folder
+
+    def record(self, entry: Entry) -> None:
+        record(self.history, self._folder, entry)
+
+    def launch(self, launch: Launch) -> bool:
+        layout = Layout(launch, self.history.inventory(), Site(self._request.hosts[0]), 1, 1)
+        for host in layout.by_host:
+            encode(layout.prepare_order(host, 1))
+        return super().launch(launch)
+
+
+def play_recorded(scenario: Scenario, request: Request, log_dir: Path) -> Result:
+    """Play a run of trials into a run folder, with all its reports."""
+
+    def work() -> None:
+        table.survey()
+        for found in preflight(run.history.inventory()):
+            table.record(Noted(found))
+        run_diagnostics(run.history, table)
+        table.survey()
+
+    run = RecordedRun(request, folder := RunFolder(log_dir, request.parameters.run))
+    table = _RecordingLauncher(scenario, run, folder)
+    run.through(work)
+    return run.result
 
 
 def survey(scenario: Scenario, request: Request) -> History:
