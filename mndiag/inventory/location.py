@@ -6,21 +6,23 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class Location:
-    """A host (`node03`), a GPU (`node03/2`), or a part that several hosts share."""
+    """A host (`node03`), a GPU (`node03/2`), an adapter (`node03/mlx5_1`), or a part that several hosts share."""
 
-    kind: Literal["host", "gpu", "switch", "cartridge"]
+    kind: Literal["host", "gpu", "nic", "switch", "cartridge"]
     # The host to drain for work on this part. A shared part has none.
     host: str = ""
     # A GPU's index. For a shared part without a name: the link index or GPU position that stands for it.
     index: int | None = None
-    # The site's name for a shared part.
+    # An adapter's name, or the site's name for a shared part.
     name: str = ""
 
     @classmethod
     def parse(cls, place: str) -> "Location":
-        """The location of a place in a finding. A part of a host that is not a GPU is located at its host."""
-        host, _, index = place.partition("/")
-        return cls("gpu", host, int(index)) if index.isdecimal() else cls("host", host)
+        """The location of a place in a finding. A rail's name is not a place."""
+        host, _, part = place.partition("/")
+        if part.isdecimal():
+            return cls("gpu", host, int(part))
+        return cls("nic", host, name=part) if part else cls("host", host)
 
     def __str__(self) -> str:
         match self.kind:
@@ -28,6 +30,8 @@ class Location:
                 return self.host
             case "gpu":
                 return f"{self.host}/{self.index}"
+            case "nic":
+                return f"{self.host}/{self.name}"
             case "switch":
                 return self.name or f"the switch of link {self.index}"
             case "cartridge":

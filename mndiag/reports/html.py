@@ -57,7 +57,7 @@ def _blamed(culprits: tuple[Culprit, ...], gpus: list[str]) -> list[str]:
     """Those of the soak come first, since few can be plotted. A fabric or partition singles out no GPU."""
     by_place = grouped(gpus, host_of) | {gpu: [gpu] for gpu in gpus}
     soak_first = sorted(culprits, key=lambda each: each.began_s is None)
-    places = (place for each in soak_first if each.kind not in ("fabric", "partition") for place in each.where)
+    places = (place for each in soak_first if each.kind not in ("fabric", "partition") for place in each.places)
     return list(dict.fromkeys(gpu for place in places for gpu in by_place.get(place, ())))
 
 
@@ -119,7 +119,7 @@ def _racks(result: Result) -> Iterator[Rack]:
     members, transfers = grouped(gpus, of_gpu.get), grouped(result.transfers, lambda each: of_gpu[each.executor])
     # A total that names no GPU cannot be traced to its rack.
     totals = grouped((each for each in result.totals if each.where), lambda each: of_gpu[each.where[0]])
-    suspected = {of_host.get(host_of(place)) for each in result.culprits for place in each.where}
+    suspected = {of_host.get(host_of(place)) for each in result.culprits for place in each.places}
     troubled = [number for number, each in enumerate(result.domains) if each.status != "Pass" or number in suspected]
     troubled.sort(key=lambda number: number not in suspected)
     for number, domain in enumerate(result.domains):

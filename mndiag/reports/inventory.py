@@ -1,7 +1,9 @@
 """Summarise the hosts. Hosts that are alike share a line, and each rack of a multi-rack run has one."""
 
 import os
+import re
 from collections import Counter
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from mndiag.findings import Exit, counted
@@ -9,31 +11,55 @@ from mndiag.inventory.grouping import grouped
 from mndiag.inventory.skus import sku_name
 from mndiag.reports import dcgmi
 from mndiag.request.names import cuda_name, fold
-from mndiag.result.records import DomainResult, GpuResult, HostResult, Result
+from mndiag.result.records import AdapterResult, DomainResult, GpuResult, HostResult, Result
 
 _MOST_DOMAINS_UNFOLDED = 32
 _MOST_TROUBLED_DOMAINS = 12
 _LONGEST_RANGE = 60
+# Names such as mlx5_3 read well as a range. Names such as ibp24s0 do not.
+_FOLDABLE = re.compile("[a-z0-9_]+_[0-9]{1,4}")
 
 
 class AlikeHosts(NamedTuple):
     host_range: str
-    # Their GPUs and software, and then their NVLink domains if they have any.
+    # Their GPUs and software, and then their NVLink domains and adapters if they have any.
     details: list[str]
 
 
-def _summary(host: HostResult, gpus: list[GpuResult]) -> tuple[str, str]:
+def _adapter_state(adapter: AdapterResult) -> str:
+    """A port that is down shows a rate too, but it means nothing."""
+    facts = [f"{adapter.link_layer or 'link'} {(adapter.state or 'unknown').lower()}"]
+    if adapter.state == "ACTIVE" and adapter.rate_gbit_per_s:
+        facts.append(f"{adapter.rate_gbit_per_s:g} Gb/s")
+    if adapter.pcie_width and adapter.pcie_gt_per_s:
+        facts.append(f"PCIe x{adapter.pcie_width} {adapter.pcie_gt_per_s:g} GT/s")
+    if adapter.firmware:
+        facts.append(f"firmware {adapter.firmware}")
+    if adapter.rail is None:
+        facts.append("on no rail")
+    return ", ".join(facts)
+
+
+def _adapter_lines(host: HostResult) -> Iterator[str]:
+    """One line for each set of ports that are alike."""
+    for state, alike in grouped(host.adapters, _adapter_state).items():
+        names = [each.name if each.port == 1 else f"{each.name}:{each.port}" for each in alike]
+        yield f"{fold(names) if all(map(_FOLDABLE.fullmatch, names)) else ','.join(names)}: {state}"
+
+
+def _summary(host: HostResult, gpus: list[GpuResult]) -> tuple[str, ...]:
     kinds = ", ".join(f"{count} x {sku_name(sku)}" for sku, count in Counter(gpu.sku for gpu in gpus).items())
     cuda = cuda_name(host.cuda_version) or "unknown"
     software = f"driver {host.driver_version or 'unknown'}, CUDA {cuda}, Open MPI {host.mpi_version or 'unknown'}"
-    return f"{kinds or 'no GPU'}; {software}", ", ".join(sorted({gpu.domain for gpu in gpus if gpu.domain}))
+    domains = ", ".join(sorted({gpu.domain for gpu in gpus if gpu.domain}))
+    return f"{kinds or 'no GPU'}; {software}", domains, *_adapter_lines(host)
 
 
 def alike_hosts(result: Result) -> list[AlikeHosts]:
-    """Group the hosts that have the same GPUs, software and NVLink domains."""
+    """Group the hosts that have the same GPUs, software, NVLink domains and adapters."""
     return [
-        AlikeHosts(fold(host.name for host, _ in alike), [contents, domains] if domains else [contents])
-        for (contents, domains), alike in grouped(dcgmi.hosts_with_gpus(result), lambda each: _summary(*each)).items()
+        AlikeHosts(fold(host.name for host, _ in alike), list(filter(None, details)))
+        for details, alike in grouped(dcgmi.hosts_with_gpus(result), lambda each: _summary(*each)).items()
     ]
 
 

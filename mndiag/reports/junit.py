@@ -147,11 +147,21 @@ def _gpus(result: Result, culprits: dict[Finding, Culprit]) -> Iterator[_Case]:
         if found.severity != "note" and found.code != "transfer-failed":
             culprit = culprits.get(found)
             for place in found.where:
-                if culprit.kind not in ("fabric", "partition") if culprit else "/" in place:
+                if culprit.kind not in ("fabric", "partition", "rail") if culprit else "/" in place:
                     named[place].append(found)
     diagnosed = any(map(_is_hardware, culprits))
     for gpu in result.gpus:
         yield _Case("gpus", gpu.id, _gpu(gpu, named[gpu.id] + named[host_of(gpu.id)], culprits, diagnosed))
+
+
+def _adapters(culprits: dict[Finding, Culprit]) -> Iterator[_Case]:
+    """A case for each adapter or rail that is blamed. The GPUs near it are not at fault."""
+    blamed = (found for found, each in culprits.items() if each.kind in ("nic", "rail"))
+    for name, found in grouped(blamed, lambda each: " and ".join(culprits[each].where)).items():
+        lines, faults = _told(found, culprits, _MOST_OF_A_PART), list(filter(_is_hardware, found))
+        yield _Case(
+            "network", name, _Outcome("failure", lines, faults[0].code) if faults else _Outcome("passed", lines)
+        )
 
 
 def _checks(checks: Sequence[Check]) -> Iterator[_Case]:
@@ -176,6 +186,7 @@ def _cases(result: Result) -> Iterator[_Case]:
     for summary in summarise(result.trials):
         yield _Case("trials", f"{summary.diagnostic} {summary.name}", _trials(summary))
     yield from _gpus(result, culprits)
+    yield from _adapters(culprits)
     yield from _checks(result.selftest or ())
 
 

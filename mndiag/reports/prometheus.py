@@ -12,6 +12,7 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from mndiag.findings import Severity
+from mndiag.inventory.location import Location
 from mndiag.reports import dcgmi
 from mndiag.reports.text import printable
 from mndiag.reports.trials import summarise
@@ -80,6 +81,8 @@ def _run(result: Result) -> Iterator[_Sample]:
 
 
 def _place(place: str) -> _Labels:
+    if Location.parse(place).kind == "nic":
+        return {"host": host_of(place), "gpu": "", "adapter": place.partition("/")[2]}
     return {"host": host_of(place), "gpu": place if "/" in place else ""}
 
 
@@ -96,7 +99,9 @@ def _diagnosis(result: Result) -> Iterator[_Sample]:
         for place in (("",) if each.kind in ("fabric", "partition") else each.where)
     )
     for (place, *values), count in named.items():
-        yield "culprit", _place(place) | dict(zip(("kind", "code", "severity", "certain"), values, strict=True)), count
+        labels = dict(zip(("kind", "code", "severity", "certain"), values, strict=True))
+        where = _place("") | {"rail": place} if labels["kind"] == "rail" else _place(place)
+        yield "culprit", where | labels, count
 
 
 def _gpus(result: Result) -> Iterator[_Sample]:

@@ -87,7 +87,7 @@ def _gpu_rows(result: Result, gpus: list[GpuResult], errors: list[dcgmi.Error]) 
 
 def _worth_showing(result: Result, hosts: list[tuple[HostResult, list[GpuResult]]]) -> list[int]:
     """One dead GPU fails a pair on every host, so the culprits' hosts are chosen first."""
-    blamed = {host_of(place) for each in result.culprits for place in each.where}
+    blamed = {host_of(place) for each in result.culprits for place in each.places}
     ranked = sorted(
         (host.name not in blamed, status != "Fail", host_id)
         for host_id, (host, gpus) in enumerate(hosts)

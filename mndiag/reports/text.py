@@ -23,6 +23,7 @@ _HEADLINES = {
 }
 _SEVERITIES = {"error": styled("Error", Look.BAD), "warning": styled("Warning", Look.DOUBTFUL), "note": "Note"}
 _MOST_OF_A_KIND = 12
+_NOT_HOSTS = ("gpu", "link", "pair", "nic", "rail")
 _HIDDEN_WHEN_OFF = ("simulated", "inventory", "per_domain", "via_slurm", "soak", "keep", "strict", "acceptance")
 
 
@@ -65,9 +66,10 @@ def render_finding(found: Finding, wrap: bool = True) -> list[str]:
 
 
 def culprit_title(culprit: Culprit) -> str:
-    where = " and ".join(culprit.where) if culprit.kind in ("gpu", "link", "pair") else fold(culprit.where)
+    where = " and ".join(culprit.where) if culprit.kind in _NOT_HOSTS else fold(culprit.where)
     kind = {
         "gpu": "GPU",
+        "nic": "adapter",
         "link": f"link {'' if culprit.link is None else f'{culprit.link} '}of",
         "fabric": "the fabric of",
     }

@@ -19,11 +19,12 @@ HARDWARE_WARNINGS = frozenset(
     {
         "slow", "sag", "link-down", "link-degrading", "memory-errors", "throttled", "xid", "fabric-unhealthy",
         "needs-recovery", "drivers-differ", "gpu-counts-differ", "split-rack", "slow-rack", "gpu-gone", "process-stuck",
+        "adapter-down", "adapter-degraded", "adapter-errors", "firmware-differs",
         "no-gpudirect",
     }
 )  # fmt: skip
 # The run could not check something that it was asked to check.
-_UNCHECKED = frozenset({"too-noisy", "baseline-unsuited", "waived", "path-unknown"})
+_UNCHECKED = frozenset({"too-noisy", "baseline-unsuited", "waived", "adapter-unread", "path-unknown"})
 # The user may narrow a strict run on purpose, but acceptance covers the whole rack.
 _NARROWED = frozenset({"untested", "gpu-excluded", "host-excluded"})
 

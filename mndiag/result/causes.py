@@ -9,6 +9,7 @@ from mndiag.inventory.location import Location
 from mndiag.inventory.records import Inventory
 from mndiag.inventory.topology import Topology
 from mndiag.request.names import fold, listed
+from mndiag.result.adapters import ADAPTER_FAULTS
 from mndiag.result.records import Culprit
 
 SLOWNESS = ("slow", "sag")
@@ -43,7 +44,7 @@ class _LinkCauses:
         }
 
     def _gpus_of(self, culprit: Culprit) -> set[Location]:
-        return {gpu for place in culprit.where for gpu in self._topology.gpus_at(Location.parse(place))}
+        return {gpu for place in culprit.places for gpu in self._topology.gpus_at(Location.parse(place))}
 
     def _explains(self, gpu: Location, slower_percent: float | None) -> bool:
         """Whether the GPU's bad links are enough to make it that slow."""
@@ -79,7 +80,9 @@ class _LinkCauses:
         failing = {
             each: gpus
             for each in failures
-            if (each.kind == "gpu" or (each.kind == "host" and each.certain)) and (gpus := self._gpus_of(each))
+            if (each.kind == "gpu" or (each.kind == "host" and each.certain))
+            and each.finding.code not in ADAPTER_FAULTS
+            and (gpus := self._gpus_of(each))
         }
         found: dict[Culprit, list[int]] = {}
         for number, own in enumerate(self._gpus):

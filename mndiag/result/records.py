@@ -25,7 +25,7 @@ class Shown(msgspec.Struct, frozen=True):
 
 
 class Part(Shown, frozen=True):
-    """What it takes to find a GPU in the rack and name it in a ticket."""
+    """What it takes to find a GPU or an adapter in the rack and name it in a ticket. An adapter's `uuid` is its GUID."""
 
     id: str
     uuid: str | None
@@ -41,11 +41,35 @@ class GpuResult(Part, frozen=True):
     status: Status
 
 
+class AdapterResult(Shown, frozen=True):
+    """One port of an InfiniBand or RoCE adapter, before the run."""
+
+    name: str
+    port: int
+    # None for a management, storage or unused port.
+    rail: str | None
+    # The nearest GPU.
+    gpu: str | None
+    state: str | None
+    physical_state: str | None
+    rate_gbit_per_s: float | None
+    link_layer: str | None
+    firmware: str | None
+    model: str | None
+    guid: str | None
+    pci_address: str | None
+    pcie_width: int | None
+    pcie_gt_per_s: float | None
+    is_virtual: bool
+    counters: dict[str, int]
+
+
 class HostResult(Shown, frozen=True):
     name: str
     driver_version: str | None
     cuda_version: int | None
     mpi_version: str | None
+    adapters: tuple[AdapterResult, ...] = ()
 
 
 class Transfer(Shown, frozen=True):
@@ -164,6 +188,11 @@ class Culprit(Shown, frozen=True):
     slower_percent: float | None = None
     # Some of the same transfers passed.
     intermittent: bool = False
+
+    @property
+    def places(self) -> tuple[str, ...]:
+        """The hosts and their parts that it names. A rail's name is neither."""
+        return () if self.kind == "rail" else self.where
 
 
 class GpuSeries(Shown, frozen=True):

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from mndiag.inventory.location import Location
 from mndiag.inventory.records import Gpu, Inventory
 from mndiag.plan.pairs import is_sampled
 from mndiag.request.names import fold
@@ -22,6 +23,15 @@ _UNKNOWN_POLICY_FILE = "POLICY_FILE"
 def part(gpu: Gpu) -> Part:
     report = gpu.report
     return Part(gpu.id, report.uuid, report.pci_bus_id, report.serial, report.tray, report.slot)
+
+
+def _adapter_parts(place: Location, inventory: Inventory) -> Iterator[Part]:
+    """The adapter at that place, unless it is missing."""
+    report = inventory.reports.get(place.host)
+    if report and (port := next((each for each in report.ports if each.adapter == place.name), None)):
+        gpu = inventory.gpus.get(f"{place.host}/{port.gpu}")
+        tray, slot = (gpu.report.tray, gpu.report.slot) if gpu else (None, None)
+        yield Part(str(place), port.guid, port.pci_address, None, tray, slot)
 
 
 def _hosts(request: Request) -> Iterator[str]:
@@ -174,4 +184,7 @@ def with_directions(culprit: Culprit, inventory: Inventory) -> Culprit:
         for gpu in inventory.included
         if gpu.id in culprit.where or (culprit.kind == "host" and gpu.host in culprit.where)
     ]
-    return replace(culprit, parts=tuple(map(part, named)), reproduce=_command(culprit, inventory))
+    parts = list(map(part, named))
+    if culprit.kind == "nic":
+        parts += (each for place in culprit.where for each in _adapter_parts(Location.parse(place), inventory))
+    return replace(culprit, parts=tuple(parts), reproduce=_command(culprit, inventory))

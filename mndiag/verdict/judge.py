@@ -21,13 +21,14 @@ from mndiag.request.records import Request
 from mndiag.request.undecodable import escaped, escaped_finding
 from mndiag.result import culprits as blame
 from mndiag.result.acceptance import acceptance_findings, held_to
+from mndiag.result.adapters import adapter_health, judges_adapters
 from mndiag.result.analysis import Analysis
 from mndiag.result.health import read_health
+from mndiag.result.hosts import host_results
 from mndiag.result.records import (
     BaselineResult,
     Culprit,
     GpuResult,
-    HostResult,
     Pairs,
     Result,
     Status,
@@ -77,6 +78,10 @@ def _culprits(history: History, assessments: Sequence[Assessment]) -> tuple[list
     convicted = {gpu for each in assessments for gpu in each.convicted} | {each.where[0] for each in lost}
     from_health, findings = read_health(history, inventory, convicted)
     found = [*(culprit for each in assessments for culprit in each.culprits), *lost, *from_health]
+    if judges_adapters(history.request):
+        adapters, of_adapters = adapter_health(history)
+        found += adapters
+        findings += of_adapters
     found = [replace(each, finding=held_to(history.request, each.finding)) for each in found]
     culprits = [blame.with_directions(each, inventory) for each in blame.merge(found, inventory)]
     # A host that was lost could not be read again, and that needs no second report.
@@ -126,10 +131,7 @@ def outline(
         request=show_request(request),
         status=verdict,
         exit_status=int(status),
-        hosts=tuple(
-            HostResult(host, report.driver.version, report.driver.cuda_version, report.mpi.version)
-            for host, report in inventory.reports.items()
-        ),
+        hosts=host_results(inventory),
         gpus=tuple(
             GpuResult(
                 **msgspec.structs.asdict(blame.part(gpu)),

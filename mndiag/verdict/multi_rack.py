@@ -13,8 +13,9 @@ from mndiag.journal.history import History
 from mndiag.request.names import fold, host_of
 from mndiag.request.records import Request
 from mndiag.result.acceptance import held_to
+from mndiag.result.adapters import adapter_health, judges_adapters
 from mndiag.result.culprits import hosts_to_drain, lost_gpus, with_directions
-from mndiag.result.records import DomainResult, Pairs, Result, Status
+from mndiag.result.records import Culprit, DomainResult, Pairs, Result, Status
 from mndiag.verdict.judge import by_severity, decide, ending_findings, outline
 from mndiag_workloads.testcases import short_name
 
@@ -66,6 +67,26 @@ def _with_one_note(findings: list[Finding], racks: list[Result]) -> list[Finding
     return [*(each for each in findings if each.code != "host-left-out"), left_out_note(hosts)]
 
 
+def _own_findings(rack: Result) -> list[Finding]:
+    """Whether a port is unused or faulty is left to the comparison of all hosts."""
+    return [each for each in rack.findings if each.code != "adapter-unused"]
+
+
+def _adapters_between_racks(history: History, racks: list[Result]) -> tuple[list[Culprit], list[Finding]]:
+    """What only the comparison of all hosts shows. An HGX server is a domain alone, and has no peers there."""
+    if not judges_adapters(history.request):
+        return [], []
+    told = {(each.code, place) for rack in racks for each in _own_findings(rack) for place in each.where}
+
+    def is_new(found: Finding) -> bool:
+        return any({(found.code, place), (found.code, host_of(place))}.isdisjoint(told) for place in found.where)
+
+    found, findings = adapter_health(history)
+    held = (replace(each, finding=held_to(history.request, each.finding)) for each in found if is_new(each.finding))
+    culprits = [with_directions(each, history.inventory()) for each in held]
+    return culprits, [*(each.finding for each in culprits), *filter(is_new, findings)]
+
+
 def _summed(counts: list[Pairs]) -> Pairs:
     return Pairs(*(sum(getattr(each, field) for each in counts) for field in Pairs.__struct_fields__))
 
@@ -74,7 +95,8 @@ def judge_multi_rack(history: History, run_dir: str | None, results: Mapping[str
     """`results` are by the domain's folder. A domain that lacks one was cut short before it could write any."""
     request, domains = history.request, []
     racks = [results[domain.folder] for domain in history.domains if domain.folder in results]
-    findings = [held_to(request, each) for each in (*history.findings, *_slow_racks(request, racks))]
+    adapters, of_adapters = _adapters_between_racks(history, racks)
+    findings = [held_to(request, each) for each in (*history.findings, *_slow_racks(request, racks), *of_adapters)]
     faulted = {host_of(place) for each in findings if statuses([each]) == {Exit.FAIL} for place in each.where}
     culprits = [with_directions(each, history.inventory()) for each in lost_gpus(findings)]
     lost: dict[str, Status] = {each.where[0]: "Fail" for each in culprits}
@@ -82,7 +104,7 @@ def judge_multi_rack(history: History, run_dir: str | None, results: Mapping[str
         if (rack := results.get(domain.folder)) is None:
             findings.append(finding("interrupted", f"There is no journal for {fold(domain.hosts)}.", domain.hosts))
             continue
-        findings += rack.findings
+        findings += _own_findings(rack)
         if rack.status == "Pass" and not faulted.isdisjoint(domain.hosts):
             # For what only the comparison with other racks shows.
             rack = replace(rack, status="Fail", exit_status=int(Exit.FAIL))
@@ -102,7 +124,7 @@ def judge_multi_rack(history: History, run_dir: str | None, results: Mapping[str
         judged = replace(judged, passed=0)
     excused = sum(counts.untested for rack, counts in work if rack.complete)
     verdict, status, complete = decide(findings, judged, excused, request.inventory_only)
-    culprits += [culprit for rack in racks for culprit in rack.culprits]
+    culprits += [*adapters, *(culprit for rack in racks for culprit in rack.culprits)]
     drain, suspect_hosts = hosts_to_drain(culprits)
     return replace(
         outline(history, run_dir, verdict, status, {gpu.id: gpu.status for rack in racks for gpu in rack.gpus} | lost),

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from mndiag.findings import Exit, Finding, statuses
+from mndiag.inventory.location import Location
 from mndiag.journal.evidence import Evidence
 from mndiag.journal.history import History, Pair
 from mndiag.plan.recovery import given_up
@@ -53,9 +54,10 @@ def _pairs(evidence: Evidence) -> set[Pair]:
 
 
 def _named_gpus(result: Result, errors: list[Finding]) -> set[str]:
-    """A hardware finding that names a host names each of its GPUs."""
+    """A hardware finding that names a host, or one of its adapters, names each of its GPUs."""
     places = {place for each in errors for place in each.where}
     hosts = {place for each in errors if statuses([each]) == {Exit.FAIL} for place in each.where}
+    hosts |= {place.host for place in map(Location.parse, hosts) if place.kind == "nic"}
     return {gpu.id for gpu in result.gpus if gpu.id in places or host_of(gpu.id) in hosts}
 
 

@@ -31,6 +31,7 @@ from importlib import metadata
 from pathlib import Path
 
 import mndiag_workloads
+from tests.standins.sysfs import Sysfs
 
 HERE = Path(__file__).parent
 KERNELS = Path(mndiag_workloads.__file__).parent / "kernels"
@@ -91,6 +92,9 @@ class StandInHost:
         self.name = name
         self.folder = folder
         self.environment = {"LD_LIBRARY_PATH": str(libraries), "STANDIN_HOST": str(folder)}
+        # It has no adapters until a test adds some, after `configure`.
+        self.sysfs = Sysfs(folder / "sys")
+        self.environment["MNDIAG_SYSFS"] = str(self.sysfs.root)
         folder.mkdir(parents=True, exist_ok=True)
         self.configure()
 
@@ -109,6 +113,7 @@ class StandInHost:
         (self.folder / "violations").write_text("")
         (self.folder / "imex-ctl").write_text("echo READY")
         shutil.rmtree(self.folder / "processes", ignore_errors=True)
+        self.sysfs.clear()
 
     def occupy(self, index, pid):
         (self.folder / "processes").mkdir(exist_ok=True)

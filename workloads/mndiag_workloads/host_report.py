@@ -150,6 +150,7 @@ class Port(Record, frozen=True):
     firmware: str | None = None
     # The model, as the board ID or else the PCI device ID. Only adapters of one model share a firmware.
     model: str | None = None
+    guid: str | None = None
     # As 0000:18:00.0. A software device has none.
     pci_address: str | None = None
     # The PCIe link as it is now. A virtual function has that of its physical function.

@@ -30,10 +30,11 @@ class _Readers(NamedTuple):
 
 def _readers(begin: Begin, folder: Path) -> _Readers:
     if begin.simulation is None:
+        from mndiag_workloads.probe.adapters import read_adapters
         from mndiag_workloads.probe.nvml import Nvml
 
         nvml = Nvml()
-        return _Readers(nvml.read_driver, nvml.pids, nvml.vitals, lambda _: ((), ()))
+        return _Readers(nvml.read_driver, nvml.pids, nvml.vitals, lambda driver: read_adapters(driver.gpus))
 
     from mndiag_workloads.simulation import probe
     from mndiag_workloads.simulation.marks import Marks

@@ -100,6 +100,7 @@ def read_ports(scenario: Scenario, host: str) -> tuple[Port, ...]:
             link_layer="InfiniBand",
             firmware="28.43.1014",
             model="SIMULATED",
+            guid=f"5ca1:ab1e:{uuid.uuid5(uuid.NAMESPACE_OID, host).hex[:4]}:{nic:04x}",
             pci_address=f"0000:{0x10 + nic:02x}:00.0",
             pcie_width=16,
             pcie_gt_per_s=32.0,
