@@ -25,7 +25,7 @@ class Shown(msgspec.Struct, frozen=True):
 
 
 class Part(Shown, frozen=True):
-    """What it takes to find a GPU or an adapter in the rack and name it in a ticket. An adapter's `uuid` is its GUID."""
+    """What it takes to find a GPU or an adapter in the rack and name it in a ticket. An adapter's UUID is its GUID."""
 
     id: str
     uuid: str | None
