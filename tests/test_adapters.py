@@ -95,6 +95,12 @@ def test_a_missing_adapter_is_not_mistaken_for_the_one_that_took_its_name():
     assert rails(history)["mlx5_1"][:2] == ["node01/mlx5_1", "node02/mlx5_0"]
 
 
+def test_a_gpu_with_no_adapter_beside_it_keeps_its_distant_rail():
+    history = cluster()
+    alter(history.before, range(1, 5), [1], is_beside_gpu=False)
+    assert list(rails(history)) == ["mlx5_0", "mlx5_1"]
+
+
 def test_a_rail_needs_two_hosts_and_its_own_gpus():
     history = cluster(3, exclude=("node01/0",))
     alter(history.before, [1, 2], [1], **DOWN)

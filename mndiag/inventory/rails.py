@@ -57,7 +57,13 @@ def _compute_positions(positions: list[Position]) -> list[Position]:
     usable = [each for each in positions if each.active and each.example.gpu is not None]
     beside = [each for each in positions if each.is_beside_gpu]
     if 2 * len(beside) >= len({each.example.gpu for each in positions}):
-        usable = [each for each in usable if each.is_beside_gpu]
+        # A distant port still counts if it is of the same model as those, and its GPU has none beside it.
+        gpus, alike = {each.example.gpu for each in beside}, {each.example.model for each in beside}
+        usable = [
+            each
+            for each in usable
+            if each.is_beside_gpu or (each.example.model in alike and each.example.gpu not in gpus)
+        ]
     usable = [each for each in usable if each.is_beside_gpu or not 0 < each.rate_gbit_per_s < _LEAST_GBIT_PER_S]
     if not usable:
         return []

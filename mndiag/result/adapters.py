@@ -72,7 +72,8 @@ class _Comparison:
     def _changes(self, position: Position) -> list[AdapterFault]:
         """The faults of the ports that were active before the run."""
         seconds = self._history.ended.seconds if self._history.ended else 0.0
-        faults, later = [], {}
+        faults: list[AdapterFault] = []
+        later = {}
         for host, port in position.active.items():
             if report := self._after.get(host):
                 if now := same_port(port, report):

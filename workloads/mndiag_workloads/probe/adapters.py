@@ -1,5 +1,6 @@
 """Read the host's InfiniBand and RoCE adapters from sysfs. It needs neither root nor libibverbs."""
 
+import contextlib
 import os
 import threading
 import time
@@ -38,13 +39,6 @@ class Adapters(NamedTuple):
     unread: tuple[str, ...]
 
 
-class _Adapter(NamedTuple):
-    place: PciPlace
-    # For a virtual function: the address of its physical function.
-    parent: str | None
-    ports: list[Port]
-
-
 def _folder(adapter: str = "") -> Path:
     return sysfs.root() / "class/infiniband" / adapter
 
@@ -54,10 +48,10 @@ def _state(path: Path) -> str | None:
     return (sysfs.read_text(path) or "").rpartition(":")[2].strip() or None
 
 
-def _read_adapter(name: str) -> _Adapter:
+def _read_ports(name: str, place: PciPlace) -> list[Port]:
     folder, device = _folder(name), _folder(name) / "device"
-    place, parent = pci_place(device), pci_place(device / "physfn").chain
-    link = device / "physfn" if parent else device
+    is_virtual = os.path.isdir(device / "physfn")
+    link = device / "physfn" if is_virtual else device
     width = sysfs.read_count(link / "current_link_width")
     common = Port(
         as_text(name),
@@ -67,9 +61,9 @@ def _read_adapter(name: str) -> _Adapter:
         pci_address=place.chain[-1] if place.chain else None,
         pcie_width=width if width in _PCIE_WIDTHS else None,
         pcie_gt_per_s=sysfs.read_number(link / "current_link_speed") or None,
-        is_virtual=bool(parent),
+        is_virtual=is_virtual,
     )
-    ports = [
+    return [
         replace(
             common,
             number=int(number),
@@ -80,7 +74,6 @@ def _read_adapter(name: str) -> _Adapter:
         )
         for number in sorted(filter(str.isdecimal, sysfs.names_in(folder / "ports")), key=int)
     ]
-    return _Adapter(place, parent[-1] if parent else None, ports)
 
 
 def _error_counts(adapter: str, number: int) -> dict[str, int]:
@@ -89,41 +82,49 @@ def _error_counts(adapter: str, number: int) -> dict[str, int]:
     return {name: count for name, count in counts.items() if count is not None}
 
 
-def _read_all(names: list[str], limit_s: float) -> dict[str, _Adapter]:
-    """The adapters that answer in time. Each has a thread, because a read can wait for ever on its firmware."""
-    found: dict[str, _Adapter] = {}
+def _read_all(places: dict[str, PciPlace], limit_s: float) -> dict[str, list[Port]]:
+    """The ports of the adapters that answer in time. Each has a thread, as a read can wait for ever on firmware."""
+    found: dict[str, list[Port]] = {}
 
     def read(name: str) -> None:
         # The counters are the slowest to read. If they hang, the rest is known already.
-        found[name] = adapter = _read_adapter(name)
-        ports = [replace(port, counters=_error_counts(name, port.number)) for port in adapter.ports]
-        found[name] = adapter._replace(ports=ports)
+        found[name] = _read_ports(name, places[name])
+        found[name] = [replace(port, counters=_error_counts(name, port.number)) for port in found[name]]
 
     deadline = time.monotonic() + limit_s
-    threads = [threading.Thread(target=read, args=(name,), daemon=True) for name in names]
+    threads = [threading.Thread(target=read, args=(name,), daemon=True) for name in places]
     for thread in threads:
-        thread.start()
-    for thread in threads:
+        # At the user's limit of processes, the adapter stays unread.
+        with contextlib.suppress(RuntimeError):
+            thread.start()
+    for thread in filter(threading.Thread.is_alive, threads):
         thread.join(max(deadline - time.monotonic(), 0))
-    return {name: found[name] for name in names if name in found and found[name].ports}
+    return {name: found[name] for name in places if found.get(name)}
+
+
+def _places() -> dict[str, PciPlace]:
+    """Each adapter's place, in the order of the bus. A virtual function shows the port of its physical function.
+
+    So it is left out, unless the physical function is hidden.
+    """
+    places = {name: pci_place(_folder(name) / "device") for name in sysfs.names_in(_folder())}
+    listed = {place.chain for place in places.values() if place.chain}
+    return {
+        name: places[name]
+        for name in sorted(places, key=lambda name: places[name].chain[-1:])
+        if pci_place(_folder(name) / "device/physfn").chain not in listed
+    }
 
 
 def read_adapters(gpus: Iterable[GpuReport] = (), limit_s: float = _LIMIT_S) -> Adapters:
-    """The host's ports, each with the nearest of these GPUs.
-
-    A virtual function is left out if its physical function is listed, since both show the same port.
-    """
-    names = sysfs.names_in(_folder())
-    if not names:
-        return Adapters((), ())
-    found, chooser = _read_all(names, limit_s), GpuChooser(gpus)
-    addresses = {each.place.chain[-1] for each in found.values() if each.place.chain}
+    """The host's ports, each with the nearest of these GPUs."""
+    places = _places()
+    found, chooser = _read_all(places, limit_s), GpuChooser(gpus)
     ports = []
-    for adapter in sorted(found.values(), key=lambda each: each.place.chain[-1:]):
-        if adapter.parent not in addresses:
-            gpu, is_beside_gpu = chooser.choose(adapter.place, adapter.ports[0].model)
-            ports += [replace(port, gpu=gpu, is_beside_gpu=is_beside_gpu) for port in adapter.ports]
-    return Adapters(tuple(ports), tuple(as_text(name) for name in names if name not in found))
+    for name, own in found.items():
+        gpu, is_beside_gpu = chooser.choose(places[name], own[0].model)
+        ports += [replace(port, gpu=gpu, is_beside_gpu=is_beside_gpu) for port in own]
+    return Adapters(tuple(ports), tuple(as_text(name) for name in places if name not in found))
 
 
 def port_names() -> list[tuple[str, int]]:
