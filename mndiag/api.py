@@ -45,7 +45,7 @@ def accept(
     return _call("accept", options, on_event, cancel)
 
 
-def load(run_dir: FilePath) -> Result:
+def load(run_dir: FilePath | None) -> Result:
     """Judge a stored run again, from its journal. Raises `Refusal` if the folder has no readable journal."""
     return judge_stored(as_text("run_dir", run_dir))
 

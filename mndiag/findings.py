@@ -275,6 +275,9 @@ class Refusal(Exception):
         super().__init__(message)
         self.finding = finding(code, message)
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (self.finding.code, self.finding.message)
+
 
 def quoted(value: str) -> str:
     return repr(value if len(value) <= 80 else f"{value[:77]}...")

@@ -4,6 +4,8 @@ import pkgutil
 from collections.abc import Mapping
 from typing import Generic, TypeVar, cast
 
+from mndiag.findings import Refusal
+
 _Part = TypeVar("_Part")
 
 
@@ -28,7 +30,11 @@ class Registry(Generic[_Part]):
         if name in self._registered:
             return self._registered[name]
         place = self._built_in.get(name) or self._installed().get(name)
-        return None if place is None else cast(_Part, pkgutil.resolve_name(place))
+        try:
+            return None if place is None else cast(_Part, pkgutil.resolve_name(place))
+        except (ImportError, AttributeError) as error:
+            message = f"{name} is registered as {place}, which cannot be loaded: {error}."
+            raise Refusal("run-not-offered", message) from error
 
     def names(self) -> list[str]:
         return list(dict.fromkeys((*self._built_in, *self._registered, *self._installed())))

@@ -58,8 +58,8 @@ def keep_released_names(module_name: str) -> None:
     module, names = sys.modules[module_name], MOVED[module_name]
 
     def find(name: str) -> Any:
-        if name == "__all__" and "*" in names:
-            found = {*vars(importlib.import_module(names["*"])), *names}
+        if name == "__all__":
+            found = {*vars(importlib.import_module(names.get("*", module_name))), *names}
             return sorted(each for each in found if each.isidentifier() and not each.startswith("_"))
         if name in names:
             return pkgutil.resolve_name(names[name])

@@ -3,6 +3,7 @@
 import gc
 import json
 import os
+import pickle
 import resource
 import signal
 import subprocess
@@ -116,6 +117,7 @@ def test_python_values_mean_what_the_options_do(tmp_path):
         ({"hosts": b"node01"}, "text, a number or a path"),
         ({"hosts": "a", "hostfile": "b"}, "only one"),
         ({"log_dir": "a\0b"}, "NUL"),
+        ({"policy": "\ud800"}, "surrogate"),
         ({"parameters": {"bandwidth.bufferSize": "1;bandwidth.testSamples=1"}}, "semicolon"),
         ({"parameters": {"bufferSize": 64}}, "bufferSize"),
         ({"cancel": True}, "threading.Event"),
@@ -123,8 +125,9 @@ def test_python_values_mean_what_the_options_do(tmp_path):
 )
 def test_an_invalid_request_is_refused_and_replaces_an_old_report(tmp_path, options, cause):
     (report := tmp_path / "rack.prom").write_text("mndiag_passed 1.0\n")
-    with pytest.raises(mndiag.Refusal, match=cause):
+    with pytest.raises(mndiag.Refusal, match=cause) as raised:
         mndiag.run(simulate="healthy", dry_run=True, prometheus=report, **options)
+    assert pickle.loads(pickle.dumps(raised.value)).finding == raised.value.finding
     assert 'mndiag_passed{simulated="true"} 0.0' in report.read_text()
 
 

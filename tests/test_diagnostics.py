@@ -67,8 +67,9 @@ def test_the_toy_names_its_faulty_gpus_in_the_journal_and_all_five_reports(mndia
 
     without = mndiag("report", run.run_dir, "-j")
     assert (without.status, without.codes()) == (250, ["run-not-offered"])
-    retest = mndiag("--simulate", scenario, "--retest", run.run_dir, "-j", environment=installed)
-    assert (retest.status, retest.culprits()) == (1, run.culprits())
+    words = "--simulate", scenario, "--retest", run.run_dir, "--exclude", "node01/1,node02/0", "-j"
+    retest = mndiag(*words, environment=installed)
+    assert (retest.status, retest.finding("still-open")["where"]) == (1, ["node01/1", "node02/0"])
 
 
 def test_the_toy_passes_on_the_cuda_back_end(mndiag, installed, this_host):
@@ -91,9 +92,10 @@ def test_accept_fails_if_any_of_its_diagnostics_does(mndiag, installed, tmp_path
 def test_a_diagnostic_runs_on_each_domain(mndiag, installed):
     run = mndiag("--simulate", "hgx", "--allow-sku", "h100", "--per-domain", "-r", "fill", "-j", environment=installed)
     assert (run.status, len(run.result["trials"])) == (0, len(run.result["gpus"]))
+    assert mndiag("report", run.run_dir).status == 250
 
 
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(7)
 @pytest.mark.parametrize(
     ("does", "members", "status", "codes", "not_passed"),
     [
@@ -102,6 +104,7 @@ def test_a_diagnostic_runs_on_each_domain(mndiag, installed):
         ("hang", 1, 1, ["bad-gpu"], ["Fail", "Not Run"]),
         ("nan", 2, 194, ["runner-failed"], ["Not Run"]),
         ("bug", 4, 194, ["runner-failed"], ["Not Run"]),
+        ("waive", 2, 194, ["runner-failed"], ["Not Run"]),
         ("crash", 1, 1, ["bad-gpu"], ["Fail", "Not Run"]),
     ],
 )

@@ -38,6 +38,12 @@ def test_every_released_name_imports_and_accepts_its_old_calls():
     assert [found for name, *old in RELEASED if (found := problem(name, old))] == []
 
 
+def test_a_star_import_gives_the_old_names():
+    names = {}
+    exec("from mndiag.execution.launch import *\nfrom mndiag.result.moves import *", names)
+    assert {"Flight", "Site", "next_move"} <= set(names)
+
+
 def test_the_check_notices_a_break():
     assert problem("mndiag.findings:gone", [])
     assert problem("mndiag.findings:counted", ["number"])

@@ -167,3 +167,10 @@ def test_rare_scattered_errors_drain_no_host(seed):
 def test_a_slow_partner_in_a_small_soak_is_not_taken_for_noise(seed):
     result = judged(make_soak_request(1, 5, seed), Fault("slow_gpu", ("node01/1",), factor=0.8), seed=seed)
     assert (culprits(result), codes(result)) == ([("gpu", ("node01/1",), True)], ["sag"])
+
+
+@pytest.mark.parametrize("factor", [0.5, 0.8, 0.93])
+def test_a_slow_gpu_on_two_hosts_of_two_is_certain_and_its_sibling_is_not_blamed(factor):
+    scenario = Scenario(2, faults=(Fault("slow_gpu", ("node02/1",), factor=factor),))
+    result = judge(play(scenario, make_acceptance_request(2, Policy())), None)
+    assert [(each.where, each.certain) for each in result.culprits] == [(("node02/1",), True)]

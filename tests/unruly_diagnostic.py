@@ -39,11 +39,13 @@ class Runner:
         if does == "crash":
             os.kill(os.getpid(), signal.SIGKILL)
         if does == "fail":
-            raise GpuError("trial", "CUDA_ERROR_ECC_UNCORRECTABLE", sticky=True)
+            raise GpuError("its own step", "CUDA_ERROR_ECC_UNCORRECTABLE", sticky=True)
         if does == "bug":
             raise KeyError("oops")
         if exchange(self.gpu.encode()) != [gpu.encode() for gpu in trial.members]:
             raise GpuError("trial", "WRONG_ORDER")
+        if does == "waive":
+            raise GpuError("trial", "WAIVED")
         return {"value": float("nan") if does == "nan" else 1}
 
     def close(self):

@@ -1,6 +1,7 @@
 """The Python API's keywords, and how they become Options."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
 from typing import Any, Literal, TypedDict
@@ -68,8 +69,9 @@ def as_text(name: str, value: object) -> str:
     if isinstance(value, bool) or not isinstance(value, str | int | float):
         raise Refusal("usage", f"{name} is {quoted(repr(value))}; it takes text, a number or a path.")
     text = value if isinstance(value, str) else format(Decimal(str(value)), "f").removesuffix(".0")
-    if "\0" in text:
-        raise Refusal("usage", f"{name} has a NUL character.")
+    # The other surrogates stand for bytes that are not UTF-8, which a path may have.
+    if re.search("[\0\ud800-\udc7f\udd00-\udfff]", text):
+        raise Refusal("usage", f"{name} has a NUL character or a lone surrogate.")
     return text
 
 

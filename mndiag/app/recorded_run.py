@@ -1,6 +1,5 @@
 """Take a run from an empty folder to its Result: one rack, or several side by side."""
 
-import contextlib
 import logging
 import os
 import threading
@@ -50,10 +49,14 @@ def _judge(history: History, run_dir: str | None, racks: dict[str, Result]) -> R
 
 
 def judge_stored(run_dir: str) -> Result:
+    """Judge a stored run from its journals. A rack whose journal cannot be read counts as interrupted."""
     history, racks = read_history(run_dir), {}
     for domain in history.domains:
-        with contextlib.suppress(Refusal):
-            racks[domain.folder] = judge(read_history(folder := os.path.join(run_dir, domain.folder)), folder)
+        try:
+            own = read_history(folder := os.path.join(run_dir, domain.folder))
+        except Refusal:
+            continue
+        racks[domain.folder] = judge(own, folder)
     return _judge(history, run_dir, racks)
 
 

@@ -82,7 +82,17 @@ class TrialAssessment:
         if loose := self._evidence.loose:
             yield finding("workload-failed", f"No trial of {self._name} accounts for this: {listed(loose, 3)}.")
 
+    def _still_open(self) -> list[str]:
+        """In a retest: the GPUs whose earlier trials were left out or waived this time."""
+        ran = {gpu for each in self.results if each.status != "Skip" for gpu in each.members}
+        waived = {(each.name, gpu) for each in self.results if each.status == "Skip" for gpu in each.members}
+        earlier = (each for each in self._history.request.needs.trials if each.diagnostic == self._name)
+        return sorted({gpu for each in earlier for gpu in each.gpus if gpu not in ran or (each.name, gpu) in waived})
+
     def gaps(self) -> Iterator[Finding]:
+        if self.results and (left := self._still_open()):
+            message = f"The earlier run left work of {self._name} that this retest did not run: {listed(left)}."
+            yield finding("still-open", message, left, "Run --retest on this run's folder, with those hosts and GPUs.")
         planned = {gpu for each in self.results for gpu in each.members}
         if planned and (idle := [gpu.id for gpu in self._history.inventory().active if gpu.id not in planned]):
             yield finding("untested", f"No trial of {self._name} includes {listed(idle)}.", idle, "Test them as well.")

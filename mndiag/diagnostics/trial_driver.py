@@ -7,7 +7,7 @@ import msgspec
 from mndiag.diagnostics.interface import Action, Assessment
 from mndiag.diagnostics.trial_assessment import TrialAssessment
 from mndiag.diagnostics.trial_diagnostic import TrialDiagnostic, TrialsSoFar
-from mndiag.findings import finding
+from mndiag.findings import Refusal, finding
 from mndiag.journal.entries import TrialsPlanned
 from mndiag.journal.history import History
 from mndiag.journal.trials import TrialEvidence, TrialState
@@ -30,7 +30,11 @@ class TrialDriver:
     def __init__(self, diagnostic: TrialDiagnostic[Any], wanted: DiagnosticRequest) -> None:
         self._diagnostic = diagnostic
         self._name = wanted.name
-        self._spec = msgspec.convert(wanted.spec, diagnostic.spec_type)
+        try:
+            self._spec = msgspec.convert(wanted.spec, diagnostic.spec_type)
+        except msgspec.ValidationError as error:
+            message = f"The installed {wanted.name} cannot read this run's parameters: {error}."
+            raise Refusal("run-not-offered", message) from error
 
     def _so_far(self, history: History, evidence: TrialEvidence) -> TrialsSoFar:
         return TrialsSoFar(history.inventory().active, list(evidence.states.values()), history.request.is_strict)

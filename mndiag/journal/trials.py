@@ -83,6 +83,8 @@ class TrialEvidence:
         # A waiver or a set-up problem of one member must not hide the hardware failure of another.
         failures += self._failures_of_ranks(launch)
         for number, failure in sorted(failures, key=lambda each: (_blames_nobody(each[1]), each[1].error == WAIVED)):
+            if failure.error == WAIVED and metrics[number]:
+                failure = Failure(failure.gpu, failure.step, RUNNER_FAILED, "it waived a trial that other members ran")
             if self.states[number].failure is None:
                 self.states[number] = self.states[number]._replace(metrics={}, failure=failure)
         for number, reported in metrics.items():

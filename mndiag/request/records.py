@@ -39,6 +39,14 @@ class Repeat(Record, frozen=True):
     transfers: int
 
 
+class OpenTrials(Record, frozen=True):
+    """The GPUs on which a diagnostic's trials of one name failed or were not finished."""
+
+    diagnostic: str
+    name: str
+    gpus: tuple[str, ...]
+
+
 class RetestNeeds(Record, frozen=True):
     """What a retest must know of the earlier run's failures, besides their pairs."""
 
@@ -52,6 +60,7 @@ class RetestNeeds(Record, frozen=True):
     soak_s: int = 0
     # Whether it failed for speed, which small buffers do not show.
     speed: bool = False
+    trials: tuple[OpenTrials, ...] = ()
 
 
 def default_schedule(parameters: Parameters) -> Schedule:

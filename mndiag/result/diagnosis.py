@@ -8,7 +8,7 @@ from mndiag.journal.history import cell, unordered
 from mndiag.request.names import host_of
 from mndiag.result.localise import PARTNERS_TO_CONVICT, Explanation, Symptom, find_parts, localise
 from mndiag.result.scatter import against_background
-from mndiag.result.slow_parts import READINGS_ALONE, Standing
+from mndiag.result.slow_parts import READINGS_ALONE, Scope, Standing
 from mndiag.result.speed import Speed
 from mndiag_workloads.messages import MISMATCH, Failure
 from mndiag_workloads.testcases import Copy
@@ -50,8 +50,13 @@ def explain_failures(evidence: Evidence) -> list[Explanation]:
 
 def is_confirmed(standings: list[Standing], speed: Speed) -> bool:
     """Whether a GPU was slow when measured alone, and with enough partners that are fast."""
-    needed = max(min(PARTNERS_TO_CONVICT, len(speed.gpus) - len(speed.slow_gpus)), 2)
-    return any(each.alone >= READINGS_ALONE and each.partners >= needed for each in standings)
+
+    def needed(scope: Scope) -> int:
+        fast = (gpu for gpu in speed.gpus if gpu not in speed.slow_gpus)
+        possible = sum(scope.inside in (None, host_of(gpu) == host_of(scope.gpu)) for gpu in fast)
+        return max(min(PARTNERS_TO_CONVICT, possible), 2)
+
+    return any(each.alone >= READINGS_ALONE and each.partners >= needed(each.scope) for each in standings)
 
 
 def _far_slower_than_siblings(gpus: list[str], speed: Speed) -> list[str]:

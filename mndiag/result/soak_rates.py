@@ -42,14 +42,17 @@ def _upper_quartile(rates: list[float]) -> float:
 
 
 def _same_host_factor(paces: Mapping[str, Mapping[int, Pace]]) -> float:
-    """How much faster steps inside a host are. A slow host inflates the others' ratios, but not its own."""
+    """How much faster steps inside a host are.
+
+    A slow host raises the other hosts' ratios, and a slow GPU lowers its siblings'. Neither changes its own.
+    """
     ratios: dict[str, list[float]] = defaultdict(list)
     for gpu, series in paces.items():
         inside = [pace.inside_gb_per_s for pace in series.values() if pace.inside_gb_per_s]
         between = [pace.between_gb_per_s for pace in series.values() if pace.between_gb_per_s]
         if inside and between:
             ratios[host_of(gpu)].append(_upper_quartile(inside) / _upper_quartile(between))
-    factor = statistics.median_low(map(statistics.median, ratios.values())) if ratios else 1.0
+    factor = statistics.median_low(map(statistics.median_high, ratios.values())) if ratios else 1.0
     return min(max(factor, 1 / _MOST_BETWEEN_PATHS), _MOST_BETWEEN_PATHS)
 
 

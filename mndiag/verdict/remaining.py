@@ -7,11 +7,12 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from mndiag.findings import Exit, Finding, statuses
+from mndiag.inventory.grouping import grouped
 from mndiag.journal.evidence import Evidence
 from mndiag.journal.history import History, Pair
 from mndiag.plan.recovery import given_up
 from mndiag.request.names import host_of
-from mndiag.request.records import Repeat, Request, RetestNeeds
+from mndiag.request.records import OpenTrials, Repeat, Request, RetestNeeds
 from mndiag.result.acceptance import held_to
 from mndiag.result.records import Result
 from mndiag.result.speed import Speed
@@ -72,6 +73,16 @@ def _repeats(evidence: Evidence, result: Result, errors: list[Finding]) -> Itera
             yield Repeat(where, min(math.ceil(needed), _MOST_REPEATS))
 
 
+def _open_trials(result: Result, errors: list[Finding]) -> Iterator[OpenTrials]:
+    """The trials that did not pass. A trial that passed stays open on a host that an error names."""
+    faulted = {host_of(place) for each in errors for place in each.where}
+    for (diagnostic, name), own in grouped(result.trials, lambda each: (each.diagnostic, each.name)).items():
+        gpus = {gpu for each in own if each.status in ("Fail", "Not Run") for gpu in each.members}
+        gpus.update(gpu for each in own if each.status == "Pass" for gpu in each.members if host_of(gpu) in faulted)
+        if gpus:
+            yield OpenTrials(diagnostic, name, tuple(sorted(gpus)))
+
+
 def _needs(evidence: Evidence, result: Result, errors: list[Finding]) -> RetestNeeds:
     request, codes = evidence.history.request, {each.code for each in errors}
     is_unfinished = not result.complete or any(each.code == "still-open" for each in result.findings)
@@ -94,6 +105,7 @@ def _needs(evidence: Evidence, result: Result, errors: list[Finding]) -> RetestN
         rounds=inherited.rounds or (request.schedule == "rounds" and "intermittent" in codes),
         soak_s=max(inherited.soak_s, 0 if codes.isdisjoint(("sag", "under-load")) else request.parameters.soak_s),
         speed=inherited.speed or not codes.isdisjoint(("slow", "sag", "too-noisy")),
+        trials=tuple(dict.fromkeys((*inherited.trials, *_open_trials(result, errors)))),
     )
 
 

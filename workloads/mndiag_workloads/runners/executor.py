@@ -6,6 +6,7 @@ import pkgutil
 import traceback
 from collections.abc import Iterator, Mapping
 from functools import partial
+from typing import get_args
 
 from mndiag_workloads.activity import AWAY, ON_GPU
 from mndiag_workloads.gpu.seam import GpuError
@@ -74,7 +75,8 @@ class TrialExecutor:
         uplink.send(Finished(self._me))
 
     def _failure(self, error: GpuError) -> Failure:
-        return Failure(self._me, error.step, error.error, error.detail, error.sticky)
+        step = error.step if error.step in get_args(Step) else "trial"
+        return Failure(self._me, step, str(error.error), as_text(str(error.detail)), bool(error.sticky))
 
     @contextlib.contextmanager
     def _in_runner(self, step: Step) -> Iterator[None]:
@@ -84,7 +86,7 @@ class TrialExecutor:
             yield
         except GpuError:
             raise
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             traceback.print_exc()
             raise GpuError(step, RUNNER_FAILED, as_text(f"{type(error).__name__}: {error}")[:_MOST_DETAIL]) from error
         finally:
