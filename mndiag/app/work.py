@@ -1,7 +1,7 @@
 """Choose a run's diagnostics from its options, and give each its own -p items."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -10,6 +10,7 @@ from mndiag.app.numbers import whole_option
 from mndiag.app.options import Options
 from mndiag.app.retest import inherited_parameters
 from mndiag.diagnostics import DIAGNOSTICS
+from mndiag.diagnostics.trial_diagnostic import TrialDiagnostic
 from mndiag.findings import Refusal, quoted, suggestion
 from mndiag.request.diagnostics import DiagnosticRequest
 from mndiag.request.parameters import (
@@ -56,14 +57,28 @@ def _added_diagnostics(options: Options) -> list[str]:
     return names
 
 
-def _parsed(name: str, items: _Items) -> DiagnosticRequest:
-    kind = DIAGNOSTICS.find(name)
-    if kind is None:
+def _installed(name: str) -> TrialDiagnostic[Any]:
+    if (kind := DIAGNOSTICS.find(name)) is None:
         raise Refusal("run-not-offered", f"The diagnostic {quoted(name)} is not installed here.")
+    return kind()
+
+
+def _check_limits(wanted: DiagnosticRequest, options: Options) -> None:
+    diagnostic = _installed(wanted.name)
+    for option in _LIMIT_OPTIONS:
+        try:
+            if getattr(options, option) is not None:
+                diagnostic.check_limits(msgspec.convert(wanted.spec, diagnostic.spec_type))
+        except ValueError as error:
+            message = f"{Options.flag(option)} would judge nothing in {wanted.name}: {error}."
+            raise Refusal("bad-parameter", message) from error
+
+
+def _parsed(name: str, items: _Items) -> DiagnosticRequest:
     own = [(key.removeprefix(f"{name}."), escaped(value)) for key, value in items if key.startswith(f"{name}.")]
     if len(dict(own)) < len(own):
         raise Refusal("bad-parameter-syntax", f"A key of {name} is given twice; a key may occur once.")
-    diagnostic = kind()
+    diagnostic = _installed(name)
     try:
         spec = diagnostic.parse(dict(own))
     except ValueError as error:
@@ -74,8 +89,7 @@ def _parsed(name: str, items: _Items) -> DiagnosticRequest:
 
 
 def _without_copies(name: str, options: Options, items: list[str]) -> tuple[Parameters, list[str]]:
-    kind = DIAGNOSTICS.find(name)
-    for option in _COPY_OPTIONS if kind and kind.takes_limits else _COPY_OPTIONS + _LIMIT_OPTIONS:
+    for option in _COPY_OPTIONS:
         if getattr(options, option) not in (None, []):
             raise Refusal("bad-parameter", f"{Options.flag(option)} concerns copies between GPUs, and {name} has none.")
     for item in items:
@@ -118,6 +132,7 @@ def choose_work(options: Options, retest: Retest | None, policy: Policy, strict:
         items = [item for item in items if not any(item[0].startswith(f"{each.name}.") for each in diagnostics)]
     rest = [f"{key}={value}" for key, value in items]
     if only:
+        _check_limits(diagnostics[0], options)
         parameters, ignored = _without_copies(only, options, rest)
     elif is_acceptance:
         parameters, ignored = _acceptance(options, rest, policy)

@@ -65,13 +65,15 @@ class TrialDiagnostic(ABC, Generic[Spec]):
     spec_type: type[Spec]
     # The host-side class, as "module:Class". See `mndiag_workloads.runners.Runner`.
     runner: str
-    # Whether it reads --min-bandwidth, --max-deviation and --baseline from the request. If not, they are refused.
-    takes_limits = False
 
     def parse(self, parameters: Mapping[str, str]) -> Spec:
         """Check the -p parameters, whose keys come without the prefix. Raises ValueError for a bad one."""
         check_keys(parameters, self.spec_type.__struct_fields__)
         return msgspec.convert(parameters, self.spec_type, strict=False)
+
+    def check_limits(self, spec: Spec) -> None:
+        """Called if --min-bandwidth, --max-deviation or --baseline is given. Raises ValueError if they cannot apply."""
+        raise ValueError("it has no rates to limit")
 
     def needs(self, spec: Spec) -> Needs:
         return Needs()

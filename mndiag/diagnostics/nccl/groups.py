@@ -47,7 +47,7 @@ def _unions(group: Group) -> list[Group]:
     """Every two blocks of the group, in an order that lets disjoint ones run side by side."""
     count = min(len(group), _BLOCKS)
     blocks = [group[len(group) * number // count : len(group) * (number + 1) // count] for number in range(count)]
-    couples = sorted(itertools.combinations(range(count), 2), key=lambda couple: round_of(*couple, count))
+    couples = sorted(itertools.combinations(range(count), 2), key=lambda couple: round_of(couple[0], couple[1], count))
     return [blocks[first] + blocks[second] for first, second in couples]
 
 

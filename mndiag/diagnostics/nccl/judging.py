@@ -54,14 +54,12 @@ def _path_findings(inquiry: Inquiry) -> Iterator[Finding]:
             yield finding("path-missing", f"nccl.paths names {path}, but {_WHY_NO_POOL[path]}.")
     request = inquiry.inventory.request
     if request.policy and request.policy.nccl_min_gb_per_s:
-        for path in request.policy.nccl_min_gb_per_s:
-            if path not in present and not inquiry.spec.paths:
-                yield finding("path-missing", f"The policy has a floor for {path}, but this hardware lacks that path.")
+        for name in request.policy.nccl_min_gb_per_s:
+            if name not in present and not inquiry.spec.paths:
+                yield finding("path-missing", f"The policy has a floor for {name}, but this hardware lacks that path.")
     unjoined = len(inquiry.inventory.active_hosts) > 1 and all(len(pool.hosts) == 1 for pool in inquiry.pools.values())
     if unjoined and not inquiry.spec.paths:
-        message = (
-            "No collective ran between hosts: they share no NVLink domain, and no two have a working RDMA adapter."
-        )
+        message = "No collective ran between hosts. They share no NVLink domain, and no two have a working adapter."
         yield finding("path-unknown", message, remedy="Check `ibstat`. To test NVLink alone, add -p nccl.paths=nvlink.")
 
 
@@ -69,8 +67,6 @@ def _speed_findings(inquiry: Inquiry, blamed: set[str]) -> Iterator[Finding]:
     request, speed = inquiry.inventory.request, inquiry.speed
     wholes = [(each, measure) for each in inquiry.readings if each.purpose == "whole" for measure in each.rates]
     if inquiry.spec.sizes[-1] < SMALLEST_JUDGED_MIB:
-        if speed.is_binding:
-            yield finding("bad-parameter", f"A limit on speed needs nccl.sizes of {SMALLEST_JUDGED_MIB} MiB or more.")
         yield finding("ignored", f"NCCL's speed is not judged, because all sizes are under {SMALLEST_JUDGED_MIB} MiB.")
     elif request.is_strict and wholes and not (speed.is_binding or any(speed.floor(*each) for each in wholes)):
         remedy = "State one as nccl_min_gb_per_s in a policy, or name a --baseline."
@@ -106,7 +102,10 @@ def _collectives(inquiry: Inquiry, reading: Reading, objection: str | None) -> I
             )
             status: Status = "Pass"
             if not reading.has_run:
-                status, reason = "Skip" if state.is_waived else "Not Run", state.failure and state.failure.detail
+                status, reason = (
+                    "Skip" if state.is_waived else "Not Run",
+                    state.failure.detail if state.failure else None,
+                )
             elif reading.symptom or (objection and floor and rate is not None and rate < floor):
                 status, reason = "Fail", objection
             yield CollectiveResult(
