@@ -8,16 +8,20 @@ from mndiag.diagnostics.nccl.planning import next_round
 from mndiag.diagnostics.nccl.spec import NcclSpec, parse_spec
 from mndiag.diagnostics.trial_diagnostic import Judgement, TrialDiagnostic, TrialsSoFar
 from mndiag.request.diagnostics import Needs
+from mndiag.request.records import SMALLEST_JUDGED_MIB
 from mndiag_workloads.trials import Trial
 
 
 class Nccl(TrialDiagnostic[NcclSpec]):
     spec_type = NcclSpec
     runner = "mndiag_workloads.runners.nccl.runner:NcclRunner"
-    takes_limits = True
 
     def parse(self, parameters: Mapping[str, str]) -> NcclSpec:
         return parse_spec(parameters)
+
+    def check_limits(self, spec: NcclSpec) -> None:
+        if spec.sizes[-1] < SMALLEST_JUDGED_MIB:
+            raise ValueError(f"sizes under {SMALLEST_JUDGED_MIB} MiB are too small to measure speed")
 
     def needs(self, spec: NcclSpec) -> Needs:
         return Needs(one_domain=False, any_sku=True, memory_mib=2 * spec.sizes[-1] + 1024, seconds=spec.time_to_run)

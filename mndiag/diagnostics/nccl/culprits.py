@@ -16,9 +16,7 @@ from mndiag.result.records import Culprit
 from mndiag_workloads.runners.nccl.terms import TIMEOUT
 from mndiag_workloads.testcases import MIB
 
-_CODES = {
-    "gpu": "bad-gpu", "host": "bad-host", "pair": "bad-pair", "nic": "bad-nic", "rail": "bad-rail", "fabric": "bad-fabric"
-}  # fmt: skip
+_CODES = {kind: f"bad-{kind}" for kind in ("gpu", "host", "pair", "fabric")} | {"nic": "bad-nic", "rail": "bad-rail"}
 _PATHS = {"nvlink": "NVLink", "nvls": "NVLink with switch reduction", "network": "the network", "rails": "its rail"}
 _NETWORK_REMEDIES = {
     "nic": "On its host, run `ibstat`, `mlxlink` and `lspci -vv` for the adapter. Reseat or replace its cable.",
@@ -80,28 +78,22 @@ class Culprits:
     def _culprit(self, place: _Place, blame: Blame, evidence: str = "", fails: bool = False) -> Culprit:
         """`fails` makes slowness an error in a run that is not strict."""
         (kind, where), path = place, blame.readings[0].pool.path
-        subject = (
-            f"NCCL with {_subject(kind, where)} over {_PATHS['network' if kind != 'nic' and path == 'rails' else path]}"
-        )
-        tests = counted(len(blame.readings), "test")
+        way = _PATHS["network" if kind != "nic" and path == "rails" else path]
+        subject, tests = f"NCCL with {_subject(kind, where)} over {way}", counted(len(blame.readings), "test")
         remedy = _NETWORK_REMEDIES.get(kind) if path in ("network", "rails") else None
+        if not blame.certain:
+            remedy = _UNDECIDED
         if blame.share is not None:
-            evidence = evidence or f"{100 * (1 - blame.share):.0f}% under the healthy rate"
-            severity = "error" if fails or self._inquiry.speed.is_binding else None
-            said = finding(
-                "slow",
-                f"{subject} was slow in {tests}: {evidence}.",
-                where,
-                remedy if blame.certain else _UNDECIDED,
-                severity,
-            )  # type: ignore[arg-type]
-            return Culprit(kind, where, blame.certain, said, slower_percent=round(100 * (1 - blame.share), 1))
+            percent = 100 * (1 - blame.share)
+            message = f"{subject} was slow in {tests}: {evidence or f'{percent:.0f}% under the healthy rate'}."
+            said = finding("slow", message, where, remedy, "error" if fails or self._inquiry.speed.is_binding else None)
+            return Culprit(kind, where, blame.certain, said, slower_percent=round(percent, 1))
         if _is_on_sockets(blame):
             said = finding("socket-fallback", f"{subject} fell back to TCP sockets in {tests}.", where)
         else:
             often = " now and then" if blame.intermittent else ""
             message = f"{subject} failed{often} in {tests}: {_failure_in_words(blame.readings)}.{evidence}"
-            said = finding(_CODES[kind], message, where, remedy if blame.certain else _UNDECIDED)
+            said = finding(_CODES[kind], message, where, remedy)
         return Culprit(kind, where, blame.certain, said, intermittent=blame.intermittent)
 
     def _members(self, path: str) -> Iterator[Culprit]:

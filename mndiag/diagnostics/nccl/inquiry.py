@@ -50,7 +50,7 @@ class Inquiry:
 
     @cached_property
     def broken_gpus(self) -> set[str]:
-        """The GPUs that fail themselves, whatever the path: they are blamed on NVLink, or on a rail and fail there too."""
+        """The GPUs that fail on any path: those blamed on NVLink, and those blamed on a rail that fail on both."""
 
         def blamed_on(path: str) -> set[str]:
             blames = ((gpu, blame) for each in self.pairs_on(path) for gpu, blame in each.blamed.items())
@@ -77,7 +77,7 @@ class Inquiry:
         return set(self._marked[f"nvlink {pool.name}" if pool.path in _OVER_NVLINK else pool.key][kind])
 
     def failing_in(self, pool: Pool) -> set[str]:
-        """The pool's GPUs that fail in pairs, or have not yet worked in one. On the network they take their hosts along."""
+        """The pool's GPUs that fail in pairs, or have not yet worked in one. On the network, their hosts' too."""
         failing = self._from_pairs(pool, 0)
         if pool.path == "network":
             hosts = set(map(host_of, failing))
