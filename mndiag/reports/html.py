@@ -15,7 +15,9 @@ from mndiag.findings import Exit, Finding, counted
 from mndiag.inventory.grouping import grouped
 from mndiag.inventory.skus import sku_name
 from mndiag.reports import dcgmi, heatmap, plots, trials
+from mndiag.reports.collectives import other_trials, size_in_words
 from mndiag.reports.html_heatmap import Frame, Picture, frame_of, picture_of
+from mndiag.reports.html_nccl import nccl_view
 from mndiag.reports.inventory import alike_hosts
 from mndiag.reports.text import culprit_title, printable
 from mndiag.request.names import fold, host_of
@@ -162,9 +164,10 @@ def _settings(result: Result) -> dict[str, str]:
     }
 
 
-def _inline(name: str) -> tuple[Markup, str]:
-    """A file's text, and the hash by which the page's policy allows it and nothing else."""
-    text = resources.files("mndiag.reports").joinpath("templates", name).read_text(encoding="utf-8")
+def _inline(*names: str) -> tuple[Markup, str]:
+    """The files' text, and the hash by which the page's policy allows it and nothing else."""
+    folder = resources.files("mndiag.reports").joinpath("templates")
+    text = "".join(folder.joinpath(name).read_text(encoding="utf-8") for name in names)
     return Markup(text), f"sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}"
 
 
@@ -185,6 +188,7 @@ def render(result: Result) -> bytes:
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     environment.filters |= {"counted": counted, "fold": fold, "short_name": short_name, "sku_name": sku_name}
     environment.filters |= {"culprit_title": culprit_title, "shortened": heatmap.shortened, "figure": "{:,.1f}".format}
+    environment.filters["size_in_words"] = size_in_words
     environment.globals |= {
         "result": result,
         "heatmap": heatmap,
@@ -195,12 +199,13 @@ def render(result: Result) -> bytes:
         headline=_headline(result),
         why_incomplete=dcgmi.why_incomplete(result),
         findings=_other_findings(result),
-        trials=trials.summarise(result.trials),
+        trials=trials.summarise(other_trials(result)),
+        collectives=nccl_view(result),
         racks=list(_racks(result)),
         alike_hosts=alike_hosts(result),
         hosts=dcgmi.hosts_with_gpus(result),
         settings=_settings(result),
-        style=_inline("report.css"),
+        style=_inline("report.css", "nccl.css") if result.collectives else _inline("report.css"),
         script=_inline("hover.js"),
     )
     return page.encode()

@@ -10,17 +10,18 @@ from msgspec.structs import replace
 
 from mndiag.findings import Exit, Finding, counted, statuses
 from mndiag.inventory.grouping import grouped
+from mndiag.reports.collectives import PROOF, Measurement, other_trials, size_in_words, summarise_paths
 from mndiag.reports.dcgmi import is_inventory
 from mndiag.reports.outage import OUTAGE, as_untested
 from mndiag.reports.text import SIMULATED, printable
 from mndiag.reports.trials import TrialSummary, outcome_counts, summarise
 from mndiag.request.names import host_of, listed
-from mndiag.result.records import Culprit, GpuResult, Result, Transfer
+from mndiag.result.records import CollectiveResult, Culprit, GpuResult, Result, Transfer
 from mndiag_workloads.selftest.check import Check
 
 _ELEMENTS = {"failure": junitparser.Failure, "error": junitparser.Error, "skipped": junitparser.Skipped}
 # As errors these fail the run, though they say nothing against the hardware.
-_NOT_TESTED = ("waived", "untested", "unknown", "too-noisy", "baseline-unsuited", "still-open", OUTAGE)
+_NOT_TESTED = ("waived", "untested", "unknown", "too-noisy", "baseline-unsuited", "still-open", "path-unknown", OUTAGE)
 # GitLab refuses a file of 30 MB, and one finding can be told of thousands of GPUs.
 _MOST_OF_A_RUN = 40
 _MOST_OF_A_PART = 3
@@ -116,6 +117,44 @@ def _trials(summary: TrialSummary) -> _Outcome:
     return _Outcome("passed" if summary.status == "Pass" else "skipped", lines)
 
 
+def _rate_lines(by_size: dict[int, Measurement]) -> Iterator[str]:
+    for mib, each in by_size.items():
+        if timed := [(group.gb_per_s, group.name) for group in each.groups if group.gb_per_s is not None]:
+            median, (lowest, name) = each.median.gb_per_s, min(timed)
+            yield f"{size_in_words(mib)}: median {median:.1f} GB/s, lowest {lowest:.1f} on {name}"
+
+
+def _collective(own: list[CollectiveResult], by_size: dict[int, Measurement], codes: set[str]) -> _Outcome:
+    """One collective on one path, in groups of all sizes. `codes` are those of the run's errors."""
+    rates = list(_rate_lines(by_size))
+
+    def told(results: list[CollectiveResult]) -> list[str]:
+        reasons = {each.members: each.reason or "it was not run to its end" for each in results}
+        smallest = sorted(reasons, key=len)[:_MOST_OF_A_PART]
+        return [*(f"On {listed(members)}: {reasons[members]}" for members in smallest), *rates]
+
+    if failed := [each for each in own if each.status == "Fail"]:
+        return _Outcome("failure", told(failed), "trial-failed")
+    slow = dict.fromkeys(group.name for each in by_size.values() for group in each.groups if group.is_slow)
+    if slow and "slow" in codes:
+        return _Outcome("failure", [f"Slower than like groups or the baseline: {listed(slow)}.", *rates], "slow")
+    if not_run := [each for each in own if each.status == "Not Run"]:
+        return _Outcome("error", told(not_run), "not-set-up" if "not-set-up" in codes else "untested")
+    if unproven := {each.transport for each in own if each.status == "Pass"}.difference(PROOF[own[0].path]):
+        summary = f"The path is not proven. The transport was {listed(sorted(unproven))}."
+        return _Outcome("error", [summary, *rates], "path-unknown")
+    if waived := [each for each in own if each.status == "Skip"]:
+        return _Outcome("skipped", told(waived))
+    return _Outcome("passed", rates)
+
+
+def _collectives(result: Result) -> Iterator[_Case]:
+    codes = {each.code for each in result.findings if each.severity == "error"}
+    wholes = {each.path: each.measurements for each in summarise_paths(result)}
+    for (path, name), own in grouped(result.collectives, lambda each: (each.path, each.collective)).items():
+        yield _Case("nccl", f"{path} {name}", _collective(own, wholes.get(path, {}).get(name, {}), codes))
+
+
 def _soak(result: Result, culprits: dict[Finding, Culprit]) -> _Outcome:
     if faults := [found for found, each in culprits.items() if each.began_s is not None and _is_hardware(found)]:
         return _Outcome("failure", _told(faults, culprits, _MOST_OF_A_RUN), faults[0].code)
@@ -183,8 +222,9 @@ def _cases(result: Result) -> Iterator[_Case]:
         yield _Case("run", "soak", _soak(result, culprits))
     for name, transfers in grouped(result.transfers, lambda each: each.testcase).items():
         yield _Case("testcases", name, _testcase(transfers, result.complete))
-    for summary in summarise(result.trials):
+    for summary in summarise(other_trials(result)):
         yield _Case("trials", f"{summary.diagnostic} {summary.name}", _trials(summary))
+    yield from _collectives(result)
     yield from _gpus(result, culprits)
     yield from _adapters(culprits)
     yield from _checks(result.selftest or ())

@@ -58,7 +58,7 @@ class Plots(NamedTuple):
     has_throttle_readings: bool = True
 
 
-def _round_figures(low: float, high: float) -> list[float]:
+def round_figures(low: float, high: float) -> list[float]:
     """About five, from at most `low` to at least `high`."""
     power = 10.0 ** math.floor(math.log10((high - low) / 5))
     step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= (high - low) / 5)
@@ -88,7 +88,7 @@ class _Canvas:
 
     def ticks(self) -> list[tuple[float, str]]:
         unit, unit_s = ("h", 3600) if self.span_s > 14400 else ("min", 60) if self.span_s > 600 else ("s", 1)
-        counts = (count for count in _round_figures(0, self.span_s / unit_s) if count * unit_s <= self.span_s)
+        counts = (count for count in round_figures(0, self.span_s / unit_s) if count * unit_s <= self.span_s)
         return [(self.x(count * unit_s), f"{count:g} {unit}") for count in counts]
 
     def _line(self, series: Series, y: Callable[[float], float]) -> str:
@@ -107,7 +107,7 @@ class _Canvas:
         # The axis spans at least a tenth of the value, or noise would fill it.
         slack = max(max(max(ends) / 10, 5) - (max(ends) - min(ends)), 0) / 2
         bottom = max(min(ends) - slack, 0)
-        ticks = _round_figures(bottom, max(max(ends) + slack, bottom + 5))
+        ticks = round_figures(bottom, max(max(ends) + slack, bottom + 5))
 
         def y(value: float) -> float:
             return round(HEIGHT_PX * (ticks[-1] - value) / (ticks[-1] - ticks[0]), 1)

@@ -14,10 +14,12 @@ from prometheus_client.registry import Collector
 from mndiag.findings import Severity
 from mndiag.inventory.location import Location
 from mndiag.reports import dcgmi
+from mndiag.reports.collectives import libraries, summarise_paths
 from mndiag.reports.text import printable
 from mndiag.reports.trials import summarise
 from mndiag.request.names import host_of
 from mndiag.result.records import DomainResult, Result, SoakResult, Status, Verdict
+from mndiag_workloads.testcases import MIB
 
 METRICS = {
     "info": "The version of mndiag and the diagnostic that it ran.",
@@ -41,6 +43,13 @@ METRICS = {
     "gpu_passed": "1 if the GPU passed. Both ends of a failed pair are 0: mndiag_culprit has the blame.",
     "gpu_bandwidth_bytes_per_second": "The median of the transfers to and from the GPU.",
     "gpu_latency_seconds": "The median of the loads by and from the GPU.",
+    "nccl_hosts": "Hosts that loaded this file and version of NCCL.",
+    "nccl_path_proven": "1 if every whole group of the path ran, over a transport that belongs to the path.",
+    "nccl_groups": "The whole groups of a path, by their status in this collective at this size.",
+    "nccl_bus_bandwidth_bytes_per_second": "The median bus bandwidth of the path's whole groups.",
+    "nccl_lowest_bus_bandwidth_bytes_per_second": "The bus bandwidth of the path's slowest whole group.",
+    "adapter_bus_bandwidth_bytes_per_second": "The median of the adapter's sendrecv rates in pairs.",
+    "adapter_healthy_bus_bandwidth_bytes_per_second": "The rate that the adapter's slowness is judged against.",
     "rack_passed": "1 only for a complete pass of this rack.",
     "rack_status": "1 for the rack's verdict, 0 for the others.",
     "rack_exit_status": "The exit status that the rack alone would have.",
@@ -152,6 +161,30 @@ def _trials(result: Result) -> Iterator[_Sample]:
                 yield "trial_metric", labels | _place(gpu) | {"metric": metric.name}, value
 
 
+def _collectives(result: Result) -> Iterator[_Sample]:
+    for library in libraries(result):
+        yield "nccl_hosts", {"file": library.file, "version": library.version}, len(library.hosts)
+    for summary in summarise_paths(result):
+        yield "nccl_path_proven", {"path": summary.path}, summary.is_proven
+        for collective, by_size in summary.measurements.items():
+            for mib, each in by_size.items():
+                labels = {"path": summary.path, "collective": collective, "size_bytes": str(mib * MIB)}
+                for status in get_args(Status):
+                    yield "nccl_groups", labels | {"status": status}, sum(one.status == status for one in each.groups)
+                if rates := each.rates:
+                    yield "nccl_bus_bandwidth_bytes_per_second", labels, round(statistics.median(rates) * _GIGA)
+                    yield "nccl_lowest_bus_bandwidth_bytes_per_second", labels, round(min(rates) * _GIGA)
+
+
+def _adapters(result: Result) -> Iterator[_Sample]:
+    for each in result.rail_rates:
+        labels = {"host": each.host, "adapter": each.adapter, "rail": each.rail}
+        if each.busbw_gb_per_s is not None:
+            yield "adapter_bus_bandwidth_bytes_per_second", labels, round(each.busbw_gb_per_s * _GIGA)
+        if each.healthy_gb_per_s is not None:
+            yield "adapter_healthy_bus_bandwidth_bytes_per_second", labels, round(each.healthy_gb_per_s * _GIGA)
+
+
 def _samples(result: Result) -> Iterator[_Sample]:
     tested = not dcgmi.is_inventory(result)
     yield from _run(result)
@@ -160,6 +193,8 @@ def _samples(result: Result) -> Iterator[_Sample]:
     yield from _gpus(result)
     yield from _soak(result.soak, {})
     yield from _trials(result)
+    yield from _collectives(result)
+    yield from _adapters(result)
     for domain in result.domains:
         yield from _verdict("rack_", {"rack": domain.name}, domain, tested)
         yield from _soak(domain.soak, {"rack": domain.name})

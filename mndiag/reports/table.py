@@ -5,10 +5,11 @@ from collections import Counter
 from collections.abc import Iterator
 
 from mndiag.findings import counted
+from mndiag.inventory.grouping import grouped
 from mndiag.reports import dcgmi
 from mndiag.reports.styled import joined, styled_status
 from mndiag.request.names import fold, host_of
-from mndiag.result.records import GpuResult, HostResult, Result
+from mndiag.result.records import GpuResult, Result
 
 _LABEL, _VALUE, _WRAP = 25, 46, 45
 _MOST_HOSTS_UNFOLDED = 32
@@ -54,7 +55,7 @@ def _metadata(result: Result) -> Iterator[str]:
         yield _row("Driver Version", *drivers)
         yield _row("DCGM Version", f"mndiag {result.version}")
     yield _row("Hosts Found", len(hosts))
-    yield _row("Hosts With Errors", sum(any(gpu.status == "Fail" for gpu in gpus) for _, gpus in hosts))
+    yield _row("Hosts With Errors", list(_host_statuses(result).values()).count("Fail"))
     if dcgmi.is_all_pairs(result):
         yield _row("Pairs Planned", result.pairs.planned)
         yield _row("Pairs Passed", result.pairs.passed)
@@ -72,11 +73,24 @@ def _host_status(gpus: list[GpuResult]) -> str:
     return next((each for each in ("Fail", "Not Run", "Pass") if each in found), "Skip")
 
 
+def _host_statuses(result: Result) -> dict[str, str]:
+    """In a run with NCCL a host also fails for its adapters or their set-up, though its GPUs have passed."""
+    statuses = {host.name: _host_status(gpus) for host, gpus in dcgmi.hosts_with_gpus(result)}
+    for each in result.culprits:
+        if result.collectives and each.kind in ("nic", "host") and each.certain and each.finding.severity == "error":
+            statuses |= dict.fromkeys(map(host_of, each.where), "Fail")
+    return statuses
+
+
 def _gpu_rows(result: Result, gpus: list[GpuResult], errors: list[dcgmi.Error]) -> Iterator[str]:
     if result.status == "Skip" or not gpus:
         yield _row("  GPUs", "No GPU results available")
     elif all(gpu.status == "Pass" for gpu in gpus):
         yield _row(f"  GPUs: {', '.join(str(dcgmi.gpu_index(gpu)) for gpu in gpus)}", styled_status("Pass"))
+    elif result.collectives and not any(error.gpus == (gpu.id,) for gpu in gpus for error in errors):
+        # One failed collective fails every GPU in it, and a row for each would say no more.
+        for status, alike in grouped(gpus, lambda gpu: gpu.status).items():
+            yield _row(f"  GPUs: {', '.join(str(dcgmi.gpu_index(gpu)) for gpu in alike)}", styled_status(status))
     else:
         for gpu in gpus:
             yield _row(f"  GPU {dcgmi.gpu_index(gpu)}", styled_status(gpu.status))
@@ -85,27 +99,27 @@ def _gpu_rows(result: Result, gpus: list[GpuResult], errors: list[dcgmi.Error]) 
                     yield from _wrapped([], error.text)
 
 
-def _worth_showing(result: Result, hosts: list[tuple[HostResult, list[GpuResult]]]) -> list[int]:
+def _worth_showing(result: Result, statuses: dict[str, str]) -> list[int]:
     """One dead GPU fails a pair on every host, so the culprits' hosts are chosen first."""
     blamed = {host_of(place) for each in result.culprits for place in each.places}
     ranked = sorted(
-        (host.name not in blamed, status != "Fail", host_id)
-        for host_id, (host, gpus) in enumerate(hosts)
-        if (status := _host_status(gpus)) != "Pass"
+        (host not in blamed, status != "Fail", host_id)
+        for host_id, (host, status) in enumerate(statuses.items())
+        if status != "Pass"
     )
     return sorted(host_id for *_, host_id in ranked[:_MOST_HOSTS_WHEN_FOLDED])
 
 
 def _host_details(result: Result, errors: list[dcgmi.Error]) -> Iterator[str]:
-    hosts = dcgmi.hosts_with_gpus(result)
+    hosts, statuses = dcgmi.hosts_with_gpus(result), _host_statuses(result)
     drivers_differ = len({host.driver_version for host in result.hosts}) > 1
     folded = len(hosts) > _MOST_HOSTS_UNFOLDED
-    shown = _worth_showing(result, hosts) if folded else range(len(hosts))
+    shown = _worth_showing(result, statuses) if folded else range(len(hosts))
     yield _section("Host Details")
     for host_id in shown:
         host, gpus = hosts[host_id]
         no_result = not gpus and result.status in ("Fail", "Error")
-        yield _row(f"Host {host_id}", "No host result available" if no_result else styled_status(_host_status(gpus)))
+        yield _row(f"Host {host_id}", "No host result available" if no_result else styled_status(statuses[host.name]))
         if folded:
             yield _row("  Name", host.name)
         if drivers_differ:
@@ -113,7 +127,7 @@ def _host_details(result: Result, errors: list[dcgmi.Error]) -> Iterator[str]:
             yield _row("  DCGM Version", f"mndiag {result.version}")
         if not no_result:
             yield from _gpu_rows(result, gpus, [] if folded else errors)
-    if rest := Counter(_host_status(gpus) for host_id, (_, gpus) in enumerate(hosts) if host_id not in shown):
+    if rest := Counter(status for host_id, status in enumerate(statuses.values()) if host_id not in shown):
         shares = ", ".join(f"{count} {status}" for status, count in sorted(rest.items()))
         label = counted(rest.total(), "other host" if shown else "host")
         yield _row(label, shares if len(rest) > 1 else styled_status(next(iter(rest))))

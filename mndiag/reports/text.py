@@ -5,10 +5,12 @@ from collections.abc import Iterable, Iterator
 
 from mndiag.findings import Finding, counted
 from mndiag.reports import dcgmi
+from mndiag.reports.collectives import other_trials
 from mndiag.reports.inventory import render_hosts, render_racks
 from mndiag.reports.matrix import WIDTH, render_matrices, stamp
 from mndiag.reports.styled import Look, Piece, Styled, joined, pieces_of, styled, styled_status
 from mndiag.reports.table import render_table
+from mndiag.reports.text_nccl import render_nccl
 from mndiag.reports.trials import outcome_counts, render_trials
 from mndiag.request.names import fold, listed
 from mndiag.result.acceptance import HARDWARE_WARNINGS
@@ -23,6 +25,8 @@ _HEADLINES = {
 }
 _SEVERITIES = {"error": styled("Error", Look.BAD), "warning": styled("Warning", Look.DOUBTFUL), "note": "Note"}
 _MOST_OF_A_KIND = 12
+# How many are told in full, and how many more are named. NCCL's tables need some of the room.
+_MOST_CULPRITS, _MOST_CULPRITS_WITH_NCCL = (12, 72), (5, 12)
 _NOT_HOSTS = ("gpu", "link", "pair", "nic", "rail")
 _HIDDEN_WHEN_OFF = ("simulated", "inventory", "per_domain", "via_slurm", "soak", "keep", "strict", "acceptance")
 
@@ -100,10 +104,11 @@ def _culprit(number: int, culprit: Culprit) -> Iterator[str]:
 def _diagnosis(result: Result) -> Iterator[str]:
     if result.culprits:
         yield from ("", f"Found {counted(len(result.culprits), 'problem')}:")
-    for number, culprit in enumerate(result.culprits[:_MOST_OF_A_KIND], 1):
+    in_full, by_title = _MOST_CULPRITS_WITH_NCCL if result.collectives else _MOST_CULPRITS
+    for number, culprit in enumerate(result.culprits[:in_full], 1):
         yield from _culprit(number, culprit)
-    if rest := result.culprits[_MOST_OF_A_KIND:]:
-        yield from _paragraph("Also: ", f"{listed(map(culprit_title, rest), 72)}; see result.json.")
+    if rest := result.culprits[in_full:]:
+        yield from _paragraph("Also: ", f"{listed(map(culprit_title, rest), by_title)}; see result.json.")
     told = {culprit.finding for culprit in result.culprits}
     by_code: dict[str, list[Finding]] = {}
     for found in result.findings:
@@ -205,7 +210,8 @@ def render_text(result: Result) -> Styled:
             or any(each.latency_ns for each in result.transfers)
         ):
             lines += render_matrices(result)
-        lines += render_trials(result.trials, stamp(result))
+        lines += render_nccl(result)
+        lines += render_trials(other_trials(result), stamp(result))
         lines += ["", *_ending(result)]
     elif result.run_dir:
         lines += ["", f"Nothing was launched. Run folder: {result.run_dir}"]

@@ -1,0 +1,151 @@
+"""Sum up NCCL's collectives by path, collective and size, for the reports."""
+
+import math
+import statistics
+from collections import Counter
+from typing import NamedTuple, get_args
+
+from mndiag.diagnostics.nccl.speed import MARGIN_PERCENT
+from mndiag.findings import counted
+from mndiag.inventory.grouping import grouped
+from mndiag.request.names import fold, host_of
+from mndiag.result.records import CollectiveResult, NcclLibrary, Result, Status, TrialResult, worst_status
+from mndiag_workloads.runners.nccl.terms import Path
+from mndiag_workloads.testcases import MIB
+
+# The transports that prove each path.
+PROOF = {
+    "nvlink": ("nvlink", "nvls"),
+    "nvls": ("nvls",),
+    "network": ("rdma", "rdma-via-host"),
+    "rails": ("rdma", "rdma-via-host"),
+}
+
+
+class GroupRate(NamedTuple):
+    """One whole group at one collective and size. A group that was measured again has its best rate, as when judged."""
+
+    name: str
+    gb_per_s: float | None
+    status: Status
+    is_slow: bool
+
+
+class Measurement(NamedTuple):
+    """All whole groups of a path, at one collective and size."""
+
+    groups: list[GroupRate]
+
+    @property
+    def rates(self) -> list[float]:
+        return [each.gb_per_s for each in self.groups if each.gb_per_s is not None]
+
+    @property
+    def median(self) -> GroupRate:
+        """A made-up group with the median rate. It has failed, or is slow, if most of the groups with a rate are."""
+        timed = [each for each in self.groups if each.gb_per_s is not None]
+        if not timed:
+            return GroupRate("", None, worst_status({each.status for each in self.groups}), False)
+        has_failed = 2 * sum(each.status == "Fail" for each in timed) > len(timed)
+        is_slow = 2 * sum(each.is_slow for each in timed) > len(timed)
+        return GroupRate("", statistics.median(self.rates), "Fail" if has_failed else "Pass", is_slow)
+
+    @property
+    def worst(self) -> GroupRate:
+        """A group that failed, else one that was not run, else the slowest."""
+        return min(
+            self.groups,
+            key=lambda each: (each.status != "Fail", each.status != "Not Run", not each.is_slow, each.gb_per_s or 0),
+        )
+
+
+class PathSummary(NamedTuple):
+    path: str
+    # The number of GPUs in each whole group.
+    group_sizes: list[int]
+    # How many groups took each transport. Those that were not run are not counted.
+    transports: Counter[str]
+    # By collective, and then by size in MiB.
+    measurements: dict[str, dict[int, Measurement]]
+
+    @property
+    def sizes_mib(self) -> list[int]:
+        return sorted({size for by_size in self.measurements.values() for size in by_size})
+
+    @property
+    def is_proven(self) -> bool:
+        """Whether every group ran, and over a transport that belongs to the path."""
+        return sum(self.transports[each] for each in PROOF[self.path]) == len(self.group_sizes)
+
+    @property
+    def groups_in_words(self) -> str:
+        least, most = min(self.group_sizes), max(self.group_sizes)
+        gpus = counted(most, "GPU") if least == most else f"{least:,} to {most:,} GPUs"
+        return gpus if len(self.group_sizes) == 1 else f"median of {len(self.group_sizes):,} groups of {gpus}"
+
+    @property
+    def transports_in_words(self) -> str:
+        if len(self.transports) == 1 and self.transports.total() == len(self.group_sizes):
+            return next(iter(self.transports))
+        counts = self.transports + Counter({"not run": len(self.group_sizes) - self.transports.total()})
+        return ", ".join(f"{count:,} {name}" for name, count in counts.most_common())
+
+
+def margin_percent(result: Result) -> float:
+    """How far under the healthy rate is slow. Beside copies, --max-deviation is the copies' alone."""
+    if result.request and not result.request["parameters"]["testcases"]:
+        return float(result.request["max_deviation_percent"] or MARGIN_PERCENT)
+    return MARGIN_PERCENT
+
+
+def size_in_words(mib: int) -> str:
+    return f"{mib // 1024} GiB" if mib % 1024 == 0 else f"{mib} MiB"
+
+
+def size_mib(collective: CollectiveResult) -> int:
+    """The size that was asked for. The size that moved is a little less if the ranks cannot share it evenly."""
+    return math.ceil(collective.size_bytes / MIB)
+
+
+def _group_name(result: Result, group: CollectiveResult) -> str:
+    if group.rail and not result.domains:
+        return f"rail {group.rail}"
+    hosts = fold(dict.fromkeys(map(host_of, group.members)))
+    return f"{group.rail} of {hosts}" if group.rail else hosts
+
+
+def _group_rate(name: str, repeats: list[CollectiveResult], margin: float) -> GroupRate:
+    rate = max((each.busbw_gb_per_s for each in repeats if each.busbw_gb_per_s is not None), default=None)
+    healthy = repeats[0].healthy_gb_per_s
+    is_slow = rate is not None and healthy is not None and rate < healthy * (1 - margin / 100)
+    return GroupRate(name, rate, worst_status({each.status for each in repeats}), is_slow)
+
+
+def _path_summary(result: Result, path: str, wholes: list[CollectiveResult]) -> PathSummary:
+    summary, margin = PathSummary(path, [], Counter(), {}), margin_percent(result)
+    for own in grouped(wholes, lambda each: (each.rail, each.members)).values():
+        summary.group_sizes.append(len(own[0].members))
+        if seen := [each.transport for each in own if each.status in ("Pass", "Fail")]:
+            summary.transports[next((each for each in seen if each not in PROOF[path]), seen[0])] += 1
+        name = _group_name(result, own[0])
+        for (collective, mib), repeats in grouped(own, lambda each: (each.collective, size_mib(each))).items():
+            measurement = summary.measurements.setdefault(collective, {}).setdefault(mib, Measurement([]))
+            measurement.groups.append(_group_rate(name, repeats, margin))
+    return summary
+
+
+def summarise_paths(result: Result) -> list[PathSummary]:
+    """The whole groups of each path. The pairs and smaller groups that searched for a fault are left out."""
+    by_path = grouped((each for each in result.collectives if each.purpose == "whole"), lambda each: each.path)
+    return [_path_summary(result, path, by_path[path]) for path in get_args(Path) if path in by_path]
+
+
+def libraries(result: Result) -> list[NcclLibrary]:
+    """One item for each file and version, though each rack of a multi-rack run has listed its own."""
+    alike = grouped(result.nccl_libraries, lambda each: (each.file, each.version))
+    return [NcclLibrary(*key, tuple(host for each in own for host in each.hosts)) for key, own in alike.items()]
+
+
+def other_trials(result: Result) -> list[TrialResult]:
+    """The trials that the collectives do not already show."""
+    return [each for each in result.trials if each.diagnostic != "nccl" or not result.collectives]
