@@ -1,4 +1,4 @@
-"""Whether the NCCL diagnostic names exactly the faulty parts of seeded clusters, in how many rounds, and at what cost."""
+"""Whether NCCL's trials name exactly the faulty parts of seeded clusters, in how many rounds, and how quickly."""
 
 import itertools
 import multiprocessing
@@ -12,13 +12,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.tabletop import make_nccl_request, play, play_recorded
+from mndiag.request.names import host_of
 from mndiag.verdict.judge import judge
-from mndiag_workloads.simulation.scenario import Fault, Scenario, host_of
+from mndiag_workloads.simulation.scenario import Fault, Scenario
 
 CLUSTERS, SEED = 1000, 20261229
 MOST_ROUNDS = 5
 KINDS = (
-    "nic_slow", "nic_down", "rail_slow", "no_rdma", "no_gpudirect", "slow_gpu", "dead_gpu", "corrupt", "hang", "bad_pair"
+    "nic_slow", "nic_down", "rail_slow", "no_rdma", "no_gpudirect",
+    "slow_gpu", "dead_gpu", "corrupt", "hang", "bad_pair",
 )  # fmt: skip
 _TRAYS = 18
 Part = tuple[str, tuple[str, ...]]
@@ -81,7 +83,7 @@ def part_of(fault: Fault) -> Part:
 
 def is_decidable(cluster: Cluster) -> bool:
     """No two faults are on one host or make one rail bad twice over, and at least half of the hosts have none."""
-    hosts = [host_of(place) or place for each in cluster.faults for place in (*each.at, each.peer) if place]
+    hosts = [host_of(place) for each in cluster.faults for place in (*each.at, each.peer) if place]
     on_rails = [each for each in cluster.faults if each.kind in ("rail_slow", "nic_slow")]
     hidden = any(one.nic == other.nic and one.kind == "rail_slow" for one, other in itertools.permutations(on_rails, 2))
     return len(set(hosts)) == len(hosts) <= cluster.hosts // 2 and not hidden

@@ -186,3 +186,10 @@ def test_accept_adds_nccl_or_says_that_it_did_not(mndiag, tmp_path):
     without, added = mndiag(*words, "-j"), mndiag(*words, "--with", "nccl", "-j")
     assert (without.status, "NCCL" in without.result["not_exercised"]) == (0, True)
     assert (added.status, added.culprits()) == (1, [("host", ["node03"], True)])
+
+
+def test_a_rack_with_most_of_its_trays_slow_is_no_pass():
+    slow = [f"node{number:02}" for number in range(1, 9) if number not in (2, 4)]
+    fault = Fault("slow_gpu", tuple(f"{host}/{index}" for host in slow for index in range(4)), factor=0.8)
+    result = run(RACK, fault, hosts=8, items=["paths=nvlink"], strict=True)
+    assert sorted(culprits(result)) == [("host", host, True) for host in slow]

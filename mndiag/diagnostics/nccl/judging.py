@@ -96,10 +96,8 @@ def _collectives(inquiry: Inquiry, reading: Reading, objection: str | None) -> I
     for collective in settings.collectives:
         for size in settings.sizes_bytes:
             rate, reason = reading.rates.get((collective, size)), None
-            floor, healthy = (
-                inquiry.speed.floor(reading, (collective, size)),
-                inquiry.speed.healthy(reading, (collective, size)),
-            )
+            floor = inquiry.speed.floor(reading, (collective, size))
+            healthy = inquiry.speed.healthy(reading, (collective, size))
             status: Status = "Pass"
             if not reading.has_run:
                 status, reason = (

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from mndiag.diagnostics.nccl.pools import Pool
 from mndiag.diagnostics.nccl.readings import Reading
 from mndiag.diagnostics.nccl.speed import Speed
+from mndiag.inventory.grouping import grouped
 from mndiag.request.names import host_of
 
 Pair = tuple[str, str]
@@ -34,10 +35,23 @@ class Blame(NamedTuple):
     intermittent: bool = False
 
 
-def first_pairs(pool: Pool) -> list[Pair]:
-    """Each member once, and one twice if their number is odd. In a rack, the ends are on different hosts."""
-    gpus, half = pool.gpus, (len(pool.gpus) + 1) // 2
-    return [(gpus[number], gpus[(number + half) % len(gpus)]) for number in range(half)]
+def first_pairs(pool: Pool, turn: int) -> list[Pair]:
+    """Each member once, and one twice if their number is odd.
+
+    A fast minority shows only where two of its members meet. So each rail pairs the hosts in another way, chosen by
+    `turn`, and each host of a rack also has one pair of its own.
+    """
+    gpus = list(pool.gpus)
+    if pool.path == "rails":
+        cut = 1 + turn % (len(gpus) - 1)
+        gpus = [gpus[0], *gpus[cut:], *gpus[1:cut]]
+    half = len(gpus) // 2
+    pairs = list(zip(gpus[:half], reversed(gpus), strict=False))
+    if len(gpus) % 2:
+        pairs.append((gpus[half], gpus[0]))
+    if pool.path == "nvlink" and len(pool.hosts) > 1:
+        pairs += [(own[0], own[1]) for own in grouped(gpus, host_of).values() if len(own) > 1]
+    return pairs
 
 
 def _partner(reading: Reading, gpu: str) -> str:
@@ -116,7 +130,7 @@ class PairFindings:
 
     def bad_throughout(self, explained: Collection[str]) -> Blame | None:
         """The blame on the pool itself, if none of its pairs is good. Pairs with an `explained` GPU do not count."""
-        out = self._excused.union(explained)
+        out = self._excused.union(explained, self.blamed)
         readings = [each for each in self.readings if out.isdisjoint(each.members)]
         if self._cleared or not readings:
             return None

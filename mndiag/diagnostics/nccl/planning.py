@@ -48,8 +48,8 @@ def _trial(inquiry: Inquiry, wanted: _Wanted, round_number: int, number: int) ->
 
 def _first_round(inquiry: Inquiry) -> Iterator[_Wanted]:
     """Pairs come first. They are quick, and they name the fault if the whole group then hangs until the deadline."""
-    for pool in inquiry.pools.values():
-        yield from ((pool, "pair", pair) for pair in (first_pairs(pool) if pool.has_pairs else ()))
+    for turn, pairs in enumerate(inquiry.pairs.values()):
+        yield from ((pairs.pool, "pair", pair) for pair in first_pairs(pairs.pool, turn))
     for pool in inquiry.pools.values():
         if pool.is_wanted:
             yield pool, "whole", pool.gpus

@@ -10,8 +10,9 @@ from mndiag_workloads.testcases import MIB
 
 # Collectives vary more than copies do.
 MARGIN_PERCENT = 10.0
-# Two healthy adapters reach about 95% of their line rate, so no healthy pair is near this share of it.
-_LEAST_SHARE_OF_LINE = 0.5
+# Published floors for one adapter start at the first share of its line rate. It stands in for the peers' rate when
+# even the fastest pairs' all-reduce is under the second.
+_SHARE_OF_LINE, _LEAST_SHARE_OF_LINE = 0.9, 0.75
 _LINE_FLOOR_FROM_BYTES = 256 * MIB
 _MAD_TO_DEVIATION = 1.4826
 
@@ -58,11 +59,16 @@ class Speed:
         """None for a size that is too small to judge, or where no like group has a rate."""
         if measure[1] < SMALLEST_JUDGED_MIB * MIB or reading.purpose == "search":
             return None
-        rates = [self._peers.get(self._likeness(reading, measure)), self.from_baseline(reading, measure)]
+        of_peers = self._peers.get(self._likeness(reading, measure), 0) * self._lift(reading, measure[1])
+        return max(of_peers, self.from_baseline(reading, measure) or 0) or None
+
+    def _lift(self, reading: Reading, size_bytes: int) -> float:
+        """The factor by which even the fastest pairs of a rail are short of what their line rate calls for."""
         line = self._lines[reading.pool.key]
-        if line and reading.purpose == "pair" and measure[1] >= _LINE_FLOOR_FROM_BYTES:
-            rates.append(line * _LEAST_SHARE_OF_LINE / (1 - self.margin))
-        return max(filter(None, rates), default=None)
+        usual = self._peers.get(self._likeness(reading, ("all_reduce", size_bytes)))
+        if not (line and usual and reading.purpose == "pair" and size_bytes >= _LINE_FLOOR_FROM_BYTES):
+            return 1.0
+        return line * _SHARE_OF_LINE / usual if usual < line * _LEAST_SHARE_OF_LINE else 1.0
 
     def shares(self, reading: Reading) -> dict[Measure, float]:
         """Each judged rate, as a share of the healthy one."""
