@@ -12,6 +12,10 @@ from mndiag_workloads.trials import Trial
 Exchange = Callable[[bytes], list[bytes]]
 
 
+class MemberLeft(BaseException):
+    """A member has left the trial, so this one ends it with no outcome. `except Exception` lets it through."""
+
+
 class TrialError(GpuError):
     """A failure that keeps the readings which were taken before it."""
 

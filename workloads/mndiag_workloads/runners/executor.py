@@ -21,17 +21,13 @@ from mndiag_workloads.messages import (
 )
 from mndiag_workloads.rank.peers import Peers
 from mndiag_workloads.rank.uplink import Uplink
-from mndiag_workloads.runners import Runner, TrialError
+from mndiag_workloads.runners import MemberLeft, Runner, TrialError
 from mndiag_workloads.trials import RUNNER_FAILED, TrialTurn
 from mndiag_workloads.wire import as_text
 
 # The first byte of every note says whether its sender is still in the trial.
 _BUSY, _DONE = b"+", b"."
 _MOST_DETAIL = 500
-
-
-class _MemberLeft(BaseException):
-    """Another member has left the trial, so this one cannot go on. A runner's `except Exception` lets it through."""
 
 
 def _outcome(trial: int, gpu: str, readings: Mapping[str, float | str], failure: Failure | None = None) -> TrialOutcome:
@@ -104,7 +100,7 @@ class TrialExecutor:
         self._uplink.activity[0] = AWAY
         notes = self._gather(turn, _BUSY + note)
         if _DONE in notes:
-            raise _MemberLeft
+            raise MemberLeft
         self._uplink.advance()
         self._uplink.announce("trial", self._work.patience_s + turn.trial.expected_s, turn.id)
         self._uplink.activity[0] = ON_GPU
@@ -123,7 +119,7 @@ class TrialExecutor:
                     return _outcome(turn.id, self._me, error.readings, self._failure(error))
         except GpuError as error:
             return TrialOutcome(turn.id, self._me, failure=self._failure(error))
-        except _MemberLeft:
+        except MemberLeft:
             return None
 
     def _close(self, runner: Runner) -> None:

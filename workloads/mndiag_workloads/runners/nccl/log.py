@@ -1,0 +1,89 @@
+"""Read NCCL's log, which alone says how NCCL connected the ranks."""
+
+import re
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+# "peer" is direct access to a GPU of the same host, over NVLink or PCIe. "fabric" is multi-node NVLink.
+Medium = Literal["fabric", "peer", "host-memory", "network", "unknown"]
+
+_CONNECTION = re.compile(r"NCCL INFO (?:Channel|Ring|CollNet) \d+\S* : .*? via (.*)")
+_NETWORK = re.compile(r"(?:COLL)?NET/([^/]+)/\d+(\S*)")
+_MEDIA: tuple[tuple[str, Medium], ...] = (
+    (r"P2P/MNNVL", "fabric"),
+    (r"P2P/(CUMEM|IPC|direct pointer|indirect)", "peer"),
+    (r"SHM|direct shared memory", "host-memory"),
+)
+_ALGORITHM = re.compile(r"NCCL INFO (?:(\w+): )?\d+ Bytes -> Algo (\w+)")
+# Older versions give the algorithm's number.
+_ALGORITHMS = {"0": "TREE", "1": "RING", "4": "NVLS", "5": "NVLS_TREE"}
+
+
+class Connection(NamedTuple):
+    medium: Medium
+    # For the network: NCCL's name for it, such as IB or Socket, and whether the adapter reaches GPU memory itself.
+    network: str = ""
+    has_gpudirect: bool = False
+
+
+class Log(NamedTuple):
+    connections: frozenset[Connection]
+    # Those that were chosen for all-reduce. Only a communicator's first rank logs them.
+    algorithms: frozenset[str]
+    # None if the log does not say.
+    nvls_channels: int | None
+    # The network that NCCL loaded, whether or not it carried anything, and its RDMA ports, as "mlx5_1:1".
+    network: str | None
+    ports: tuple[str, ...]
+    warnings: tuple[str, ...]
+
+
+def _connection(text: str) -> Connection:
+    if found := _NETWORK.match(text):
+        return Connection("network", found[1], "/GDRDMA" in found[2])
+    return Connection(next((medium for pattern, medium in _MEDIA if re.match(pattern, text)), "unknown"))
+
+
+def _last(pattern: str, text: str) -> str | None:
+    found: list[str] = re.findall(pattern, text)
+    return found[-1].strip() if found else None
+
+
+def parse(text: str) -> Log:
+    """Parse the log of one process. A connection of a kind that is not known here has the medium "unknown"."""
+    chosen = {name for function, name in _ALGORITHM.findall(text) if function in ("", "AllReduce")}
+    channels = _last(r"NCCL INFO .* (\d+) nvls channels", text)
+    return Log(
+        connections=frozenset(map(_connection, _CONNECTION.findall(text))),
+        algorithms=frozenset(_ALGORITHMS.get(name, name.upper()) for name in chosen),
+        nvls_channels=None if channels is None else int(channels),
+        network=_last(r"NCCL INFO Using network (.*)", text),
+        ports=tuple(re.findall(r"\[\d+\]([^\s/]+:\d+)/", _last(r"NCCL INFO NET/IB : Using(.*)", text) or "")),
+        warnings=tuple(dict.fromkeys(each.strip() for each in re.findall(r"NCCL WARN (.*)", text))),
+    )
+
+
+class LogFile:
+    """The log of this process, one trial at a time."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._earlier = parse("")
+        self._start = 0
+
+    def _unread(self) -> bytes:
+        try:
+            with self.path.open("rb") as file:
+                file.seek(self._start)
+                return file.read()
+        except FileNotFoundError:
+            return b""
+
+    def begin_trial(self) -> None:
+        self._earlier = self.read()
+        self._start += len(self._unread())
+
+    def read(self) -> Log:
+        """What this trial has logged. NCCL may list its network and ports only once, so those are carried over."""
+        log = parse(self._unread().decode(errors="replace"))
+        return log._replace(network=log.network or self._earlier.network, ports=log.ports or self._earlier.ports)
