@@ -72,6 +72,13 @@ nvmlReturn_t nvmlDeviceGetHandleByIndex(unsigned index, nvmlDevice_t *device) {
   return *device = &devices[index], NVML_SUCCESS;
 }
 
+nvmlReturn_t nvmlDeviceGetHandleByUUID(const char *uuid, nvmlDevice_t *device) {
+  ENTER(SYSTEM);
+  for (int index = 0; index < NUMBER(0, "gpus"); index++)
+    if (!strncmp(setting("gpu.%d.uuid", index), uuid, strlen(uuid))) return nvmlDeviceGetHandleByIndex(index, device);
+  return NVML_ERROR_NOT_FOUND;
+}
+
 #define TEXT_CALL(function, key) \
   nvmlReturn_t function(nvmlDevice_t device, char *into, unsigned size) { ENTER(device); return text(into, size, value(device, key)); }
 TEXT_CALL(nvmlDeviceGetUUID, "uuid")
@@ -176,6 +183,17 @@ nvmlReturn_t nvmlDeviceGetNvLinkState(nvmlDevice_t device, unsigned link, nvmlEn
   return *active = number(device, key, 1) != 0, NVML_SUCCESS;
 }
 
+// What the stand-in libnccl has sent, spread over the links.
+static long long bytes_per_link(nvmlDevice_t device) {
+  char name[32];
+  long long bytes = 0;
+  snprintf(name, sizeof name, "nvlink-bytes-%d", device->index);
+  FILE *file = fopen(host_file(name), "r");
+  if (file && fscanf(file, "%lld", &bytes) != 1) bytes = 0;
+  if (file) fclose(file);
+  return bytes / 18;
+}
+
 // Hopper has the old error counters and Blackwell the new; neither has the other's.
 nvmlReturn_t nvmlDeviceGetFieldValues(nvmlDevice_t device, int count, nvmlFieldValue_t *fields) {
   ENTER(device);
@@ -183,6 +201,7 @@ nvmlReturn_t nvmlDeviceGetFieldValues(nvmlDevice_t device, int count, nvmlFieldV
   for (nvmlFieldValue_t *field = fields; field < fields + count; field++) {
     unsigned id = field->fieldId;
     bool old = id >= NVML_FI_DEV_NVLINK_ERROR_DL_REPLAY && id <= NVML_FI_DEV_NVLINK_ERROR_DL_CRC;
+    old |= id == NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_TX;
     bool new = id >= NVML_FI_DEV_NVLINK_COUNT_XMIT_PACKETS && id <= NVML_FI_DEV_NVLINK_COUNT_SYMBOL_BER;
     bool narrow = id == NVML_FI_DEV_NVLINK_LINK_COUNT || id == NVML_FI_DEV_GET_GPU_RECOVERY_ACTION ||
                   (id == NVML_FI_DEV_NVLINK_GET_STATE && !hopper);
@@ -191,6 +210,8 @@ nvmlReturn_t nvmlDeviceGetFieldValues(nvmlDevice_t device, int count, nvmlFieldV
     long long usual = id == NVML_FI_DEV_NVLINK_LINK_COUNT ? 18 : id == NVML_FI_DEV_NVLINK_GET_STATE ? 1 : 5;
     if (id == NVML_FI_DEV_NVLINK_COUNT_EFFECTIVE_BER || id == NVML_FI_DEV_NVLINK_COUNT_SYMBOL_BER) usual = 0xFFF;
     if (id == NVML_FI_DEV_GET_GPU_RECOVERY_ACTION) usual = number(device, "recovery_action", 0);
+    if (id == NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_TX) usual = bytes_per_link(device) / 1024;
+    if (id == NVML_FI_DEV_NVLINK_COUNT_XMIT_BYTES) usual = bytes_per_link(device);
     // Junk wherever the caller has no business reading.
     memset(&field->value, 0x7F, sizeof field->value);
     field->nvmlReturn = field->scopeId >= 18 ? NVML_ERROR_INVALID_ARGUMENT : narrow || (hopper ? old : new) ? NVML_SUCCESS : NVML_ERROR_NOT_SUPPORTED;

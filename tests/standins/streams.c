@@ -17,13 +17,14 @@
 struct CUmod_st { int alive; char *image; size_t size; };
 struct CUevent_st { int alive; bool timed; _Atomic enum { NEW, QUEUED, HAPPENED } state; double at_s; };
 struct Work {
-  enum { COPY, FILL, KERNEL, EVENT } kind;
+  enum { COPY, FILL, KERNEL, EVENT, FUNCTION } kind;
   CUdeviceptr to, from;
   size_t size;
   unsigned value, blocks, threads;
   const struct Kernel *kernel;
   uint64_t parameters[MOST_PARAMETERS];
   CUevent event;
+  CUhostFn function;
 };
 struct CUstream_st {
   int alive;
@@ -165,7 +166,9 @@ static void *serve(void *argument) {
     if (stream->done == stream->queued) break;
     struct Work *work = &stream->queue[stream->done % QUEUE_LENGTH];
     pthread_mutex_unlock(&lock);
-    if (work->kind == EVENT && !stream->in_sample) {
+    if (work->kind == FUNCTION) {
+      work->function((void *)work->from);
+    } else if (work->kind == EVENT && !stream->in_sample) {
       work->event->at_s = stream->clock_s, work->event->state = HAPPENED;
     } else if (work->kind == EVENT) {
       if (stream->timing) usleep(1000 * NUMBER(NUMBER(0, "sample_ms"), "gpu.%d.sample_ms", context_device()));
@@ -238,6 +241,21 @@ CUresult cuStreamSynchronize(CUstream stream) {
   drain(stream);
   ENTER(NEEDS_CONTEXT);
   return CUDA_SUCCESS;
+}
+
+CUresult cuStreamQuery(CUstream stream) {
+  ENTER(NEEDS_CONTEXT);
+  REQUIRE(stream && stream->alive == ALIVE, CUDA_ERROR_INVALID_HANDLE);
+  pthread_mutex_lock(&lock);
+  bool is_idle = stream->done == stream->queued;
+  pthread_mutex_unlock(&lock);
+  return is_idle ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
+}
+
+// How the stand-in libnccl puts its work on a stream.
+CUresult cuLaunchHostFunc(CUstream stream, CUhostFn function, void *argument) {
+  ENTER(NEEDS_CONTEXT);
+  return enqueue(stream, (struct Work){.kind = FUNCTION, .function = function, .from = (CUdeviceptr)argument});
 }
 
 CUresult cuStreamDestroy(CUstream stream) {

@@ -29,9 +29,15 @@ def _checks(folder: Path, size_mib: int, wanted: str | None) -> Iterator[Check]:
         return
     linux.keep_to_cores(gpu.cpus)
 
+    from mndiag_workloads.selftest.nccl import nccl_checks
     from mndiag_workloads.selftest.trials import trials
 
-    yield from trials(gpu.uuid or "", size_mib * MIB, bool(driver.imex_channels), folder)
+    has_failed = False
+    for check in trials(gpu.uuid or "", size_mib * MIB, bool(driver.imex_channels), folder):
+        has_failed |= check.status == "Fail"
+        yield check
+    if not has_failed:
+        yield from nccl_checks(gpu.uuid or "", folder)
 
 
 if __name__ == "__main__":
