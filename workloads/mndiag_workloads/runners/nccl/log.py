@@ -67,6 +67,7 @@ class LogFile:
     """The log of this process, one trial at a time."""
 
     def __init__(self, path: Path) -> None:
+        path.unlink(missing_ok=True)
         self.path = path
         self._earlier = parse("")
         self._start = 0
