@@ -14,6 +14,7 @@ from hypothesis import settings
 from tests import standins
 from tests.command import Command, marked_processes
 from tests.rig import Rig, why_no_rig
+from tests.standins import nccl
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")
@@ -45,6 +46,11 @@ def pytest_runtest_makereport(item):
 @pytest.fixture(scope="session")
 def libraries(tmp_path_factory):
     return standins.build(tmp_path_factory.mktemp("standins"))
+
+
+@pytest.fixture(scope="session")
+def libnccl(libraries):
+    return nccl.build(libraries)
 
 
 @pytest.fixture

@@ -34,6 +34,8 @@ def test_one_gpu_of_any_sku_is_enough(selftest):
         *(f"{name}: 321.0 GB/s" for name in RATES + WHOLE_JOBS),
         "fd handles: memcpy_read_sm",
         "planted corruption is caught",
+        # The real NCCL cannot start on the stand-in driver.
+        "built for the CUDA version of the host's driver, or for an older one",
     ):
         assert f"{line}\n" in run.stdout
     assert "nothing about NVLink" in run.stdout

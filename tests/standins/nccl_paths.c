@@ -92,7 +92,7 @@ void count_sent(struct Operation *operation) {
     snprintf(path, sizeof path, "nvlink-bytes-%s", strchr(comm->gpu, '/') + 1);
     add_to_counter(host_file(path), O_CREAT, bytes);
   } else if (!way && has_rdma()) {
-    snprintf(path, sizeof path, "/sys/class/infiniband/%.*s/ports/1/counters/port_xmit_data", (int)strcspn(port(), ":"), port());
-    add_to_counter(path, 0, bytes / 4);
+    snprintf(path, sizeof path, "sys/class/infiniband/%.*s/ports/1/counters/port_xmit_data", (int)strcspn(port(), ":"), port());
+    add_to_counter(host_file(path), 0, bytes / 4);
   }
 }

@@ -1,6 +1,7 @@
 """Read how many bytes a GPU has sent over NVLink, and a host over its RDMA ports."""
 
 import contextlib
+import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -8,7 +9,7 @@ import pynvml
 
 from mndiag_workloads.probe.calls import GpuLost, ask
 
-_ADAPTERS = Path("/sys/class/infiniband")
+_ADAPTERS = Path(os.environ.get("MNDIAG_SYSFS") or "/sys", "class/infiniband")
 # Each counter's unit, in bytes. NVML has field 138 up to Hopper, and 202 from Blackwell on. EFA has tx_bytes.
 _NVLINK_FIELDS = {138: 1024, 202: 1}
 _PORT_FILES = {"counters/port_xmit_data": 4, "hw_counters/tx_bytes": 1}

@@ -158,7 +158,9 @@ class TrialRun:
 
     def _prove(self, before: Sent) -> Transport:
         path = self._settings.path
-        in_switches = bool(self._meet(b"nvls" if proof.used_switches(self._member.log.read()) else b"")[0])
+        # The barrier is an all-reduce too, but proves nothing about the measured collectives.
+        in_switches = "all_reduce" in self._settings.collectives and proof.used_switches(self._member.log.read())
+        in_switches = bool(self._meet(b"nvls" if in_switches else b"")[0])
         for _ in range(_COUNTER_READINGS):
             evidence = self._evidence(before)
             own = proof.own_transport(path, evidence, in_switches)
