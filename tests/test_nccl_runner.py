@@ -86,7 +86,7 @@ def test_the_time_is_that_of_one_call_until_its_work_has_ended(trials):
     [
         ({"multicast": 0}, {"path": "nvls"}, "WAIVED", "switches"),
         ({"nccl.no_nvls": 1}, {"path": "nvls"}, "NOT_SET_UP", "no NVLS channel"),
-        ({"nccl.version": 20708}, {}, "NOT_SET_UP", "is NCCL 2.7.8"),
+        ({"nccl.version": 2708}, {}, "NOT_SET_UP", "is NCCL 2.7.8"),
         ({}, {"library": "/nonexistent/libnccl.so.2"}, "NOT_SET_UP", "nccl.library"),
         ({}, {"library": "libc.so.6"}, "NOT_SET_UP", "ncclGetVersion"),
     ],

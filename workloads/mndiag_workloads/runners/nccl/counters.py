@@ -1,15 +1,14 @@
 """Read how many bytes a GPU has sent over NVLink, and a host over its RDMA ports."""
 
 import contextlib
-import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import pynvml
 
+from mndiag_workloads.probe import sysfs
 from mndiag_workloads.probe.calls import GpuLost, ask
 
-_ADAPTERS = Path(os.environ.get("MNDIAG_SYSFS") or "/sys", "class/infiniband")
 # Each counter's unit, in bytes. NVML has field 138 up to Hopper, and 202 from Blackwell on. EFA has tx_bytes.
 _NVLINK_FIELDS = {138: 1024, 202: 1}
 _PORT_FILES = {"counters/port_xmit_data": 4, "hw_counters/tx_bytes": 1}
@@ -28,8 +27,8 @@ class Sent(NamedTuple):
 
 def _port_bytes(port: Path) -> int | None:
     for name, unit_bytes in _PORT_FILES.items():
-        with contextlib.suppress(OSError, ValueError):
-            return int((port / name).read_text()) * unit_bytes
+        if (count := sysfs.read_count(port / name)) is not None:
+            return count * unit_bytes
     return None
 
 
@@ -61,5 +60,6 @@ class Counters:
         return max(totals, default=None)
 
     def read(self) -> Sent:
-        counts = [count for count in map(_port_bytes, _ADAPTERS.glob(self._ports)) if count is not None]
+        ports = (sysfs.root() / "class/infiniband").glob(self._ports)
+        counts = [count for count in map(_port_bytes, ports) if count is not None]
         return Sent(self._nvlink_bytes(), sum(counts) if counts else None)
