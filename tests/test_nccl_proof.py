@@ -1,5 +1,6 @@
 """The parts of the NCCL runner that need no GPU: the log, the proof, the errors and the buffers' layout."""
 
+from itertools import pairwise
 from typing import get_args
 
 import pytest
@@ -113,5 +114,5 @@ def test_calls_leave_output_of_their_own_within_the_memory_allowed(collective, s
     assert layout.used_bytes <= layout.buffer_bytes <= largest + 128 * MIB
     assert (len(layout.offsets()), len(pieces)) == (calls, min(calls, 256))
     assert pieces[-1] == (layout.used_bytes - layout.whole_bytes, layout.output_bytes)
-    for (offset, length), (following, _) in zip(pieces, pieces[1:], strict=False):
+    for (offset, length), (following, _) in pairwise(pieces):
         assert offset < offset + length <= following

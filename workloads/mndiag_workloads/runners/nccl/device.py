@@ -93,7 +93,7 @@ class Device:
 
     def _count_right(self, kernel: str, *arguments: int) -> tuple[int, int]:
         """How many values are right, and how far the first wrong one is from the end."""
-        self._tally[:] = (0, 0)
+        self._tally[:] = [0, 0]
         tally_bytes = ctypes.sizeof(_Tally)
         call("verify", cu.cuMemsetD32Async, self.scratch, 0, tally_bytes // 4, self.stream)
         self._launch("verify", kernel, *arguments, self.scratch)

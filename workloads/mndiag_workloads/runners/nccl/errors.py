@@ -30,7 +30,7 @@ _CURES = {
         "Raise the limit on locked memory: `ulimit -l` should say unlimited"
     ),
     r"ibv_reg_(dmabuf_)?mr": "Check `ulimit -l`, and that nvidia_peermem is loaded or the driver supports DMA-BUF",
-    r"/dev/shm": "Give the host or the container a larger /dev/shm",
+    r"/dev/shm|creating shared memory": "Give the host or the container a larger /dev/shm",
     r"out of memory": "Free the GPU's memory, or lower -p nccl.sizes",
     r"no socket interface found": "Name an interface that is up in NCCL_SOCKET_IFNAME",
     r"driver version is insufficient": CUDA_CURE,
