@@ -4,6 +4,7 @@ from typing import get_args
 
 import pytest
 
+from mndiag.request.names import host_of
 from mndiag_workloads.runners.nccl.terms import Collective
 from tests.standins import nccl
 
@@ -45,6 +46,10 @@ def failures(run):
 
 def errors(run):
     return {each["error"] for each in failures(run)}
+
+
+def hosts_not_set_up(run):
+    return list(map(host_of, run.finding("not-set-up")["where"]))
 
 
 def test_every_collective_passes_on_every_path(cluster, run_nccl, libnccl, rig):
@@ -117,7 +122,7 @@ def test_a_path_that_the_counters_deny_is_not_a_pass_under_strict_rules(cluster,
 def test_the_victims_of_a_set_up_error_report_nothing(cluster, run_nccl):
     cluster({"leaks_expected": 1}, {"nccl.start_error": "2 MNNVL (cliqueSize 2) is available but not working"})
     run = run_nccl("--step-timeout", "1", hosts="node[01-02]", paths="nvlink")
-    assert (run.status, run.culprits(), run.finding("not-set-up")["where"]) == (194, [], ["node02"])
+    assert (run.status, run.culprits(), hosts_not_set_up(run)) == (194, [], ["node02"])
     assert {(each["gpu"], each["error"]) for each in failures(run)} == {(BAD, "NOT_SET_UP")}
     assert "nvidia-imex-ctl" in run.finding("not-set-up")["message"]
 
@@ -140,5 +145,5 @@ def test_a_host_without_the_bindings_is_told_how_to_get_them(cluster, run_nccl, 
     (tmp_path / "hidden/nccl.py").touch()
     rig.hosts[1].at_login(f"export PYTHONPATH={tmp_path}/hidden")
     run = run_nccl(hosts="node[01-02]", paths="nvlink")
-    assert (run.status, run.culprits(), run.finding("not-set-up")["where"]) == (194, [], ["node02"])
+    assert (run.status, run.culprits(), hosts_not_set_up(run)) == (194, [], ["node02"])
     assert "mndiag stage --with nccl" in run.finding("not-set-up")["message"]
