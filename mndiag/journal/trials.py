@@ -98,6 +98,8 @@ class TrialEvidence:
         failures = self._failures_of_ranks(launch)
         failures += [(each.trial, each.failure) for each in launch.outcomes if each.failure is not None]
         for number, failure in sorted(failures, key=lambda each: _vagueness(each[1])):
+            if failure.error == WAIVED and any(each.failure is None for each in reports[number].values()):
+                failure = Failure(failure.gpu, failure.step, RUNNER_FAILED, "it waived a trial that other members ran")
             if self.states[number].failure is None:
                 self.states[number] = self.states[number]._replace(reports=reports[number], failure=failure)
         for number, reported in reports.items():

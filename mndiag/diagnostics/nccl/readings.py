@@ -72,7 +72,8 @@ class Reading(NamedTuple):
 
 def _rates(state: TrialState, settings: Settings) -> dict[Measure, float]:
     """As in nccl-tests, the time is the mean over the ranks."""
-    rates, count = {}, len(state.trial.members)
+    rates: dict[Measure, float] = {}
+    count = len(state.trial.members)
     metrics = [report.metrics or {} for report in state.reports.values()]
     for collective in settings.collectives:
         for size in settings.sizes_bytes:
