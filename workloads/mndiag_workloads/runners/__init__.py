@@ -14,6 +14,10 @@ from mndiag_workloads.wire import as_text
 Exchange = Callable[[bytes], list[bytes]]
 
 
+class MemberLeft(BaseException):
+    """A member has left the trial, so this one ends it with no outcome. `except Exception` lets it through."""
+
+
 def outcome_of(
     trial: int, gpu: str, readings: Mapping[str, float | str], failure: Failure | None = None
 ) -> TrialOutcome:
