@@ -2,7 +2,7 @@
 
 import statistics
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from mndiag.diagnostics.nccl.readings import Measure, Reading
 from mndiag.request.records import SMALLEST_JUDGED_MIB, Request, collective_key
@@ -24,6 +24,13 @@ def _fast_rate(rates: list[float], margin: float) -> float:
     return statistics.median(rate for rate in rates if rate >= centre * (1 - margin))
 
 
+def _noise(shares: Collection[float]) -> float:
+    """From the shares that no slow part has lowered: those near the healthy rate, and those above it."""
+    near = [abs(share - 1) for share in shares if share > 1 - MARGIN_PERCENT / 100]
+    above = [share - 1 for share in shares if share > 1]
+    return _MAD_TO_DEVIATION * max((statistics.median(each) for each in (near, above) if each), default=0.0)
+
+
 class Speed:
     def __init__(self, readings: Sequence[Reading], request: Request, lines: Mapping[str, float | None]) -> None:
         """`lines` has each pool's line rate. Beside copies, the limits on the command line are the copies' alone."""
@@ -41,9 +48,8 @@ class Speed:
                 alike[self._likeness(reading, measure)].append(rate)
         self._peers = {key: _fast_rate(rates, max(self.margin, MARGIN_PERCENT / 100)) for key, rates in alike.items()}
         self._shares = {each.state.id: self._share(each) for each in timed if each.purpose == "pair"}
-        near = [abs(share - 1) for share in self._shares.values() if share > 1 - 2 * MARGIN_PERCENT / 100]
         # The standard deviation of one pair's share.
-        self.noise = _MAD_TO_DEVIATION * statistics.median(near) if near else 0.0
+        self.noise = _noise(self._shares.values())
 
     @staticmethod
     def _judged(reading: Reading) -> dict[Measure, float]:
