@@ -2,7 +2,7 @@
 
 import statistics
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from mndiag.diagnostics.nccl.readings import Measure, Reading
 from mndiag.request.records import SMALLEST_JUDGED_MIB, Request, collective_key
@@ -10,8 +10,9 @@ from mndiag_workloads.testcases import MIB
 
 # Collectives vary more than copies do.
 MARGIN_PERCENT = 10.0
-# Two healthy adapters reach about 95% of their line rate, so no healthy pair is near this share of it.
-_LEAST_SHARE_OF_LINE = 0.5
+# Published floors for one adapter start at the first share of its line rate. It stands in for the peers' rate when
+# even the fastest pairs' all-reduce is under the second.
+_SHARE_OF_LINE, _LEAST_SHARE_OF_LINE = 0.9, 0.75
 _LINE_FLOOR_FROM_BYTES = 256 * MIB
 _MAD_TO_DEVIATION = 1.4826
 
@@ -21,6 +22,13 @@ def _fast_rate(rates: list[float], margin: float) -> float:
     top = sorted(rates)[-1 - len(rates) // 50]
     centre = statistics.median(rate for rate in rates if rate >= top * (1 - margin))
     return statistics.median(rate for rate in rates if rate >= centre * (1 - margin))
+
+
+def _noise(shares: Collection[float]) -> float:
+    """From the shares that no slow part has lowered: those near the healthy rate, and those above it."""
+    near = [abs(share - 1) for share in shares if share > 1 - MARGIN_PERCENT / 100]
+    above = [share - 1 for share in shares if share > 1]
+    return _MAD_TO_DEVIATION * max((statistics.median(each) for each in (near, above) if each), default=0.0)
 
 
 class Speed:
@@ -40,9 +48,8 @@ class Speed:
                 alike[self._likeness(reading, measure)].append(rate)
         self._peers = {key: _fast_rate(rates, max(self.margin, MARGIN_PERCENT / 100)) for key, rates in alike.items()}
         self._shares = {each.state.id: self._share(each) for each in timed if each.purpose == "pair"}
-        near = [abs(share - 1) for share in self._shares.values() if share > 1 - 2 * MARGIN_PERCENT / 100]
         # The standard deviation of one pair's share.
-        self.noise = _MAD_TO_DEVIATION * statistics.median(near) if near else 0.0
+        self.noise = _noise(self._shares.values())
 
     @staticmethod
     def _judged(reading: Reading) -> dict[Measure, float]:
@@ -58,11 +65,16 @@ class Speed:
         """None for a size that is too small to judge, or where no like group has a rate."""
         if measure[1] < SMALLEST_JUDGED_MIB * MIB or reading.purpose == "search":
             return None
-        rates = [self._peers.get(self._likeness(reading, measure)), self.from_baseline(reading, measure)]
+        of_peers = self._peers.get(self._likeness(reading, measure), 0) * self._lift(reading, measure[1])
+        return max(of_peers, self.from_baseline(reading, measure) or 0) or None
+
+    def _lift(self, reading: Reading, size_bytes: int) -> float:
+        """The factor by which even the fastest pairs of a rail are short of what their line rate calls for."""
         line = self._lines[reading.pool.key]
-        if line and reading.purpose == "pair" and measure[1] >= _LINE_FLOOR_FROM_BYTES:
-            rates.append(line * _LEAST_SHARE_OF_LINE / (1 - self.margin))
-        return max(filter(None, rates), default=None)
+        usual = self._peers.get(self._likeness(reading, ("all_reduce", size_bytes)))
+        if not (line and usual and reading.purpose == "pair" and size_bytes >= _LINE_FLOOR_FROM_BYTES):
+            return 1.0
+        return line * _SHARE_OF_LINE / usual if usual < line * _LEAST_SHARE_OF_LINE else 1.0
 
     def shares(self, reading: Reading) -> dict[Measure, float]:
         """Each judged rate, as a share of the healthy one."""
