@@ -17,6 +17,7 @@ _MOST_HOSTS_WITH_FIGURES = 36
 _LARGE_CELLS, _SMALL_CELLS = (12, 36), (48, 12)
 _LETTER_PX, _LONGEST_LABEL = 7, 22
 _VERY_SLOW_PERCENT = 30
+_ON_ONE_HOST = ("nic", "gpu", "host")
 _LOOKS = {"failed": "failed", "down": "waived", "not run": "not-run"}
 
 
@@ -115,7 +116,7 @@ def _square(cell: RailCell, margin: float, has_figure: bool) -> Square:
 def _rail_map(result: Result, grid: RailGrid) -> RailMap:
     margin, has_figures = margin_percent(result), len(grid.rows) <= _MOST_HOSTS_WITH_FIGURES
     most_rows, cell_px = _LARGE_CELLS if has_figures else _SMALL_CELLS
-    blamed = {host_of(place) for each in result.culprits if each.kind in ("nic", "host") for place in each.where}
+    blamed = {host_of(place) for each in result.culprits if each.kind in _ON_ONE_HOST for place in each.where}
     blamed_rails = {each.where[0] for each in result.culprits if each.kind == "rail"}
     rows = [
         Row(label, host in blamed, [_square(cell, margin, has_figures) for cell in cells])
@@ -137,7 +138,7 @@ def _rail_map(result: Result, grid: RailGrid) -> RailMap:
         blamed_columns=[column for column, rail in enumerate(grid.rails) if rail in blamed_rails],
         blocks=[rows[start : start + per_block] for start in range(0, len(rows), per_block)],
         cell_px=cell_px,
-        left_px=(max(len(row.label) for row in rows) + 3) * _LETTER_PX,
+        left_px=(max(len(row.label) for row in rows) + 4) * _LETTER_PX,
         top_px=(max(map(len, grid.rails)) + 3) * _LETTER_PX,
         legend={look: words for look, words in legend.items() if look in looks},
     )

@@ -231,23 +231,26 @@ def _cases(result: Result) -> Iterator[_Case]:
 
 
 def _by_rack(result: Result) -> Iterator[tuple[str | None, Result]]:
-    """The whole run, less the GPUs and transfers that belong to a rack; then each rack as a run of its own."""
+    """The whole run, less the GPUs, transfers and collectives that belong to a rack; then each rack as a run of its own."""
     if not result.domains:
         yield None, result
         return
     racks = {host: number for number, domain in enumerate(result.domains) for host in domain.hosts}
     gpus = grouped(result.gpus, lambda each: racks.get(host_of(each.id)))
     transfers = grouped(result.transfers, lambda each: racks.get(host_of(each.executor)))
+    collectives = grouped(result.collectives, lambda each: racks.get(host_of(each.members[0])))
     findings: dict[int | None, list[Finding]] = defaultdict(list)
     for found in result.findings:
         for rack in {racks.get(host_of(place)) for place in found.where}:
             findings[rack].append(found)
-    yield None, replace(result, gpus=tuple(gpus.get(None, ())), transfers=tuple(transfers.get(None, ())))
+    whole_run = replace(result, gpus=tuple(gpus.get(None, ())), transfers=tuple(transfers.get(None, ())))
+    yield None, replace(whole_run, collectives=tuple(collectives.get(None, ())), trials=tuple(other_trials(result)))
     culprits = {each.finding: each for each in result.culprits}
     for number, domain in enumerate(result.domains):
         own = {key: getattr(domain, key) for key in ("run_dir", "status", "exit_status", "complete", "pairs", "drain")}
         own |= {"gpus": tuple(gpus.get(number, ())), "transfers": tuple(transfers.get(number, ()))}
         own |= {"findings": tuple(findings[number]), "soak": domain.soak, "seconds": None, "trials": ()}
+        own |= {"collectives": tuple(collectives.get(number, ()))}
         yield domain.name, replace(result, **own, culprits=tuple(filter(None, map(culprits.get, findings[number]))))
 
 
