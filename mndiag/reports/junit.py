@@ -231,7 +231,7 @@ def _cases(result: Result) -> Iterator[_Case]:
 
 
 def _by_rack(result: Result) -> Iterator[tuple[str | None, Result]]:
-    """The whole run, less the GPUs, transfers and collectives that belong to a rack; then each rack as a run of its own."""
+    """The whole run, less the GPUs and the work that belong to a rack; then each rack as a run of its own."""
     if not result.domains:
         yield None, result
         return
