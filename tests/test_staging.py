@@ -91,6 +91,23 @@ def test_from_bare_hosts_to_a_pass_and_back(site, tmp_path):
     assert mndiag("inventory", *HOSTS).codes() == ["workloads-missing"]
 
 
+@pytest.mark.exhaustive
+@pytest.mark.timeout(600)
+def test_nccl_is_staged_on_request_and_then_kept(site, libnccl):
+    rig, mndiag = site
+    host, nccl = ("--hostList", "node01"), ("--run", "nccl", "-p", f"nccl.sizes=1;nccl.library={libnccl}")
+    assert mndiag("stage", *host, "--with", "nccl").status == 0
+    assert len(list(rig.hosts[0].folder.glob(".cache/mndiag/*/host-node01/lib/*/*/nvidia/nccl/lib/libnccl.so.2"))) == 1
+    assert "already has" in mndiag("stage", *host).finding("staged")["message"]
+    run = mndiag(*host, *nccl)
+    assert (run.status, {each["transport"] for each in run.result["collectives"]}) == (0, {"nvlink"})
+
+
+def test_an_unknown_library_is_refused(mndiag):
+    run = mndiag("stage", "--hostList", "localhost", "--with", "ncl", "-j")
+    assert (run.status, "nccl" in run.finding("bad-parameter")["message"]) == (255, True)
+
+
 def test_a_host_that_cannot_be_staged_says_why(rig, tmp_path):
     rig.hosts[0].gpus.configure({"fail.nvmlInit": 9})
     rig.hosts[1].gpus.configure({"cuda_version": 11040})

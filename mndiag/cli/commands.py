@@ -70,6 +70,7 @@ def report(options: Namespace, style: Style) -> int:
 def stage(options: Namespace, style: Style) -> int:
     from mndiag.hosts.reach import Reach
     from mndiag.hosts.slurm import allocated_gpus
+    from mndiag.staging.libraries import wanted_libraries
     from mndiag.staging.stage import Staging
 
     named = named_hosts(Options.from_command_line(vars(options)))
@@ -84,6 +85,7 @@ def stage(options: Namespace, style: Style) -> int:
         {host.name: host.user for host in hosts},
         reach,
         lambda news: print(f"mndiag: {printable(news)}\n", end="", file=sys.stderr),
+        wanted_libraries(vars(options)["with"]),
     )
     result = without_run(staging.carry_out(options.wheelhouse, options.undo), simulated=False)
     return show(result, as_text([line for found in result.findings for line in render_finding(found)]), style)
