@@ -48,6 +48,14 @@ def site(tmp_path, libraries):
         rig.close()
 
 
+def fill_wheelhouse(run, folder):
+    """Run the command that a staging without wheels has given."""
+    fill = shlex.split(run.finding("no-wheels")["remedy"].partition(": ")[2])
+    subprocess.run(
+        [sys.executable, "-m", *fill, "-qc", ROOT / "constraints.txt"], cwd=folder, check=True, capture_output=True
+    )
+
+
 @pytest.mark.timeout(600)
 def test_from_bare_hosts_to_a_pass_and_back(site, tmp_path):
     rig, mndiag = site
@@ -59,10 +67,7 @@ def test_from_bare_hosts_to_a_pass_and_back(site, tmp_path):
     stage = ("stage", *HOSTS, "--wheelhouse", "wheels")
     empty = mndiag(*stage)
     assert (empty.status, empty.codes()) == (249, ["no-wheels"])
-    fill = shlex.split(empty.finding("no-wheels")["remedy"].partition(": ")[2])
-    subprocess.run(
-        [sys.executable, "-m", *fill, "-qc", ROOT / "constraints.txt"], cwd=tmp_path, check=True, capture_output=True
-    )
+    fill_wheelhouse(empty, tmp_path)
 
     # node02's disk is too small at first, and must be left with nothing that a run could pick up.
     caches = [host.folder / ".cache" for host in rig.hosts[:2]]
@@ -93,10 +98,13 @@ def test_from_bare_hosts_to_a_pass_and_back(site, tmp_path):
 
 @pytest.mark.exhaustive
 @pytest.mark.timeout(600)
-def test_nccl_is_staged_on_request_and_then_kept(site, libnccl):
+def test_nccl_is_staged_on_request_and_then_kept(site, libnccl, tmp_path):
     rig, mndiag = site
     host, nccl = ("--hostList", "node01"), ("--run", "nccl", "-p", f"nccl.sizes=1;nccl.library={libnccl}")
-    assert mndiag("stage", *host, "--with", "nccl").status == 0
+    (tmp_path / "wheels").mkdir()
+    stage = ("stage", *host, "--with", "nccl", "--wheelhouse", "wheels")
+    fill_wheelhouse(mndiag(*stage), tmp_path)
+    assert mndiag(*stage).status == 0
     assert len(list(rig.hosts[0].folder.glob(".cache/mndiag/*/host-node01/lib/*/*/nvidia/nccl/lib/libnccl.so.2"))) == 1
     assert "already has" in mndiag("stage", *host).finding("staged")["message"]
     run = mndiag(*host, *nccl)
