@@ -17,7 +17,7 @@ from mndiag import __version__
 from mndiag.execution.progress import Progress
 from mndiag.execution.run import Access, Run
 from mndiag.execution.signals import Signals
-from mndiag.hosts.reach import Reach
+from mndiag.hosts.choice import make_transport
 from mndiag.journal.entries import FORMAT, Opened
 from mndiag.journal.folder import RunFolder
 from mndiag.journal.history import History
@@ -67,7 +67,9 @@ def _added_to_a_step(steps: int = 1000) -> bool:
         host = standins.StandInHost("node01", Path(folder, "gpus"), standins.build(Path(folder, "libraries")))
         host.configure(gpus=2)
         with mock.patch.dict(os.environ, host.environment):
-            Run(history, RunFolder(Path(folder)), Access(Reach(all_local=True), "node01"), Signals(), watch).carry_out()
+            Run(
+                history, RunFolder(Path(folder)), Access(make_transport("local"), "node01"), Signals(), watch
+            ).carry_out()
         playing_s = sum(map(float, (host.folder / "busy_s").read_text().split())) / steps
     step_s = (watch.times[-1] - watch.times[0]) / (steps - 1)
     share = (step_s - playing_s) / STEP_S

@@ -74,6 +74,8 @@ KINDS = {
     # Set-up.
     "ssh-failed": _error(Exit.SSH, "Make `ssh HOST true` work without a prompt, then run again."),
     "slurm-failed": _error(Exit.SSH, "Check that the job is still running, or name the hosts to use SSH."),
+    "transport-failed": _error(Exit.SSH, "Fix the cause, and run again. No host was contacted."),
+    "too-few-files": _error(Exit.NOT_READY, "On the head, raise the limit with `ulimit -n 8192`, and run again."),
     "host-key-changed": _error(
         Exit.SSH,
         "A reinstalled tray has a new key. If that is the cause, run `ssh-keygen -R HOST` and add the new one.",

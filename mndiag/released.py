@@ -17,11 +17,23 @@ MOVED: dict[str, dict[str, str]] = {
     "mndiag.cli.validation": {
         "*": "mndiag.app.validation",
         "named_hosts": "mndiag.released:named_hosts",
+        "slurm_hosts": "mndiag.hosts.old_calls:slurm_hosts",
         "validate": "mndiag.released:validate",
     },
     "mndiag.execution.bridge": {"Bridge": "mndiag.execution.context:RunContext"},
     "mndiag.execution.launch": {"Flight": "mndiag.released:Flight"},
     "mndiag.execution.run": {"Run.part": "mndiag.execution.run:Run.shutdown"},
+    "mndiag.hosts.reach": {
+        "*": "mndiag.hosts.workloads",
+        "Reach": "mndiag.hosts.old_calls:Reach",
+        "start_agent": "mndiag.hosts.old_calls:start_agent",
+        "start_shell": "mndiag.hosts.old_calls:start_shell",
+    },
+    "mndiag.hosts.session": {"why_nothing_started": "mndiag.hosts.old_calls:why_nothing_started"},
+    "mndiag.hosts.ssh": {
+        "ParamikoChannel": "mndiag.hosts.ssh_client:ParamikoChannel",
+        "open_ssh": "mndiag.hosts.ssh_client:open_ssh",
+    },
     "mndiag.inventory.domains": {"check_hall": "mndiag.inventory.domains:check_between_domains"},
     "mndiag.result.confirmation": {"Wish": "mndiag.result.confirmation:WantedCopy"},
     "mndiag.result.hall": {"judge_hall": "mndiag.verdict.multi_rack:judge_multi_rack"},
@@ -42,7 +54,9 @@ def named_hosts(options: object) -> Any:
 
 
 def validate(options: object) -> Any:
-    return pkgutil.resolve_name("mndiag.app.validation:validate")(_options(options))
+    valid = pkgutil.resolve_name("mndiag.app.validation:validate")(_options(options))
+    # An old caller goes on to set `slurm_gpus`, which counts only in a request that states no transport.
+    return valid._replace(request=pkgutil.resolve_name("msgspec.structs:replace")(valid.request, transport=None))
 
 
 class Flight:

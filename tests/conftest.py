@@ -14,6 +14,7 @@ from hypothesis import settings
 from tests import standins
 from tests.command import Command, marked_processes
 from tests.rig import Rig, why_no_rig
+from tests.slurm import Slurm, why_no_slurm
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")
@@ -113,6 +114,22 @@ def rig(_rig):
     yield _rig
     _rig.kill_strays()
     assert [host.gpus.violations() for host in _rig.hosts] == ["", "", ""]
+
+
+@pytest.fixture(scope="module")
+def _slurm(_rig, tmp_path_factory):
+    if reason := why_no_slurm():
+        pytest.skip(reason)
+    slurm = Slurm(_rig, tmp_path_factory.mktemp("slurm"))
+    yield slurm
+    slurm.close()
+
+
+@pytest.fixture
+def slurm(rig, _slurm):
+    _slurm.await_idle()
+    yield _slurm
+    _slurm.run("scancel", "--user=root")
 
 
 def _libmpi(major):

@@ -1,4 +1,4 @@
-"""Inside a Slurm allocation, and the contract that srun shares with the other ways of reaching a host."""
+"""Inside a Slurm allocation."""
 
 import json
 import shlex
@@ -12,26 +12,9 @@ from mndiag.hosts.slurm import gpus_of_job, why_the_job_ended
 from mndiag.inventory.allocation import allocated
 from mndiag_workloads.host_report import Driver, GpuReport, HostReport
 from tests.command import Command, pairs, wait_for
-from tests.slurm import Slurm, why_no_slurm
 from tests.standins import gpu_uuid
 
 ROOT = Path(__file__).parent.parent
-
-
-@pytest.fixture(scope="module")
-def _slurm(_rig, tmp_path_factory):
-    if reason := why_no_slurm():
-        pytest.skip(reason)
-    slurm = Slurm(_rig, tmp_path_factory.mktemp("slurm"))
-    yield slurm
-    slurm.close()
-
-
-@pytest.fixture
-def slurm(rig, _slurm):
-    _slurm.await_idle()
-    yield _slurm
-    _slurm.run("scancel", "--user=root")
 
 
 def allocate(slurm, folder, shape, *words):
@@ -121,42 +104,6 @@ def test_the_sbatch_example_leaves_its_reports_when_it_is_cancelled(slurm, tmp_p
     assert "interrupted" in wait_for(lambda: next(tmp_path.glob("mndiag-*.xml"), None), "the report").read_text()
     result = json.loads(next(tmp_path.glob("logs/*/result.json")).read_text())["mndiag"]
     assert (result["exit_status"], result["status"], result["pairs"]) == (253, "Error", pairs(28, 28))
-
-
-CONTRACT = """
-import contextlib, json, sys
-from mndiag.hosts.reach import Reach, start_shell
-host, reach = sys.argv[1], Reach(**json.loads(sys.argv[2]))
-def start(script):
-    with contextlib.ExitStack() as stack:
-        return start_shell(host, None, reach, script, stack)
-def rest(channel):
-    return b"".join(iter(channel.receive, b""))
-channel = start("read line; echo \\"$line\\"; wc -c; head -c 1000000 /dev/zero; echo complaint >&2; exit 7")
-channel.send(b"it's $HOME\\n")
-said = [channel.receive().decode()]
-channel.send(bytes(range(256)) * 4096)
-channel.end_input()
-count, _, zeros = rest(channel).partition(b"\\n")
-status, complaints = channel.ending()
-said += [int(count), zeros == bytes(1000000), status, "complaint" in complaints.splitlines()]
-channel = start("echo up; exec cat")
-channel.receive()
-channel.close()
-print(json.dumps([*said, rest(channel).decode(), type(channel).__name__]))
-"""
-
-
-@pytest.mark.parametrize("way", ["local", "paramiko", "ssh", "srun"])
-def test_every_way_to_a_host_keeps_one_contract(slurm, way):
-    """A line comes back at once; bytes pass unchanged both ways; the end of input, the status and stderr arrive."""
-    if way == "ssh":
-        slurm.rig.write_config("Host node01\n  SetEnv BEYOND=paramiko")
-    reach = {"all_local": way == "local", "slurm": {} if way == "srun" else None, "ssh_config": str(slurm.rig.config)}
-    job = ("salloc", "-Q", "-N2") if way == "srun" else ()
-    done = slurm.run(*job, sys.executable, "-c", CONTRACT, "node01", json.dumps(reach))
-    kind = "ParamikoChannel" if way == "paramiko" else "ProcessChannel"
-    assert json.loads(done.stdout or "null") == ["it's $HOME\n", 1 << 20, True, 7, True, "", kind], done.stderr
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@ class Options:
 
     host_list: str | None = None
     hostfile: str | None = None
+    transport: str | None = None
     ssh_config: str | None = None
     remote_python: str | None = None
     simulate: str | None = None

@@ -15,6 +15,7 @@ from mndiag.execution.progress import Progress
 from mndiag.execution.run import Access, Run
 from mndiag.execution.signals import Signals
 from mndiag.findings import Finding, Refusal, finding
+from mndiag.hosts.transport import use_transport
 from mndiag.inventory.domains import check_between_domains, divide
 from mndiag.journal.entries import FORMAT, Divided, Domain, Ended, Entry, Noted, Opened
 from mndiag.journal.folder import RESULT, RunFolder, read_history, record
@@ -106,10 +107,15 @@ class RecordedRun:
         self.text = render_text(self.result)
 
     def contact_hosts(self, access: Access, signals: Signals) -> None:
+        hosts, work = self.history.request.logins, partial(self._run_on_hosts, access, signals)
+        for found in use_transport(access.reach, hosts, work, lambda: signals.received is not None):
+            self._record(Noted(escaped_finding(found)))
+
+    def _run_on_hosts(self, access: Access, signals: Signals) -> None:
         with Progress(access.simulation is not None) as progress:
             run = Run(self.history, self._folder, access, signals, progress)
             if self.history.request.per_domain:
-                self._side_by_side(run, access.reach.all_local)
+                self._side_by_side(run, access.reach.is_local)
             else:
                 run.carry_out()
 

@@ -12,10 +12,12 @@ from msgspec.structs import replace
 from mndiag.app.numbers import decimal_option, whole_option
 from mndiag.app.options import Options
 from mndiag.app.places import parse_places
+from mndiag.app.reaching import transport_options
 from mndiag.app.retest import as_retest, inherited_parameters
 from mndiag.app.rules import notes_on_rules, with_rules
 from mndiag.app.stored_runs import read_retest
 from mndiag.findings import Finding, Refusal, finding, quoted, suggestion
+from mndiag.hosts.choice import choose_transport, find_job
 from mndiag.inventory.skus import SKUS_BY_NAME
 from mndiag.request.hostlist import Host, parse_host_list, read_host_file
 from mndiag.request.names import fold, listed
@@ -23,6 +25,7 @@ from mndiag.request.parameters import NVLOOM, RUN_NAME, Parameters, acceptance_p
 from mndiag.request.policy import Policy, read_policy
 from mndiag.request.records import SMALLEST_JUDGED_MIB, Request, Schedule, default_schedule
 from mndiag.request.scenario import Rehearsal, load_scenario
+from mndiag.request.transport import TransportFacts
 from mndiag.request.undecodable import escaped
 from mndiag.verdict.remaining import Retest
 
@@ -84,15 +87,12 @@ def _first_host(address: str, hosts: tuple[str, ...]) -> str:
     )
 
 
-def _reach_options(options: Options, earlier: Request | None) -> tuple[str, ...]:
-    given = [
-        ("--simulate", options.simulate),
-        ("--ssh-config", options.ssh_config),
-        ("--remote-python", options.remote_python),
-    ]
-    given += [("--mpi-network", options.mpi_network)]
+def _reach_options(options: Options, earlier: Request | None, transport: TransportFacts) -> tuple[str, ...]:
+    simulate = () if options.simulate is None else ("--simulate", escaped(options.simulate))
+    given = [("--remote-python", options.remote_python), ("--mpi-network", options.mpi_network)]
     given += [("--allow-sku", sku) for sku in options.allow_sku or (earlier.skus if earlier else ())]
-    return tuple(escaped(word) for option, value in given if value is not None for word in (option, value))
+    others = (escaped(word) for option, value in given if value is not None for word in (option, value))
+    return *simulate, *transport.options, *others
 
 
 def named_hosts(options: Options) -> tuple[Host, ...] | None:
@@ -101,12 +101,6 @@ def named_hosts(options: Options) -> tuple[Host, ...] | None:
     if options.host_list is not None:
         return parse_host_list(options.host_list)
     return None if options.hostfile is None else read_host_file(options.hostfile)
-
-
-def slurm_hosts() -> tuple[Host, ...] | None:
-    """Those of the allocation that this process is in, if any."""
-    names = os.environ.get("SLURM_JOB_NODELIST") if "SLURM_JOB_ID" in os.environ else None
-    return parse_host_list(names, "SLURM_JOB_NODELIST") if names else None
 
 
 def _work(options: Options, retest: Retest | None, policy: Policy, strict: bool) -> tuple[Parameters, list[str]]:
@@ -160,7 +154,8 @@ def validate(options: Options) -> Validated:
     if earlier and options.per_domain:
         raise Refusal("usage", "--retest is for one rack, and excludes --per-domain.")
     hosts = named_hosts(options)
-    allocation = slurm_hosts() if hosts is None else None
+    job = find_job(transport_options(options)) if hosts is None else None
+    allocation = job.hosts if job else None
     if hosts is None and earlier:
         hosts = tuple(Host(name, earlier.users.get(name)) for name in earlier.hosts)
     if hosts is None and allocation is None and not simulated:
@@ -168,6 +163,7 @@ def validate(options: Options) -> Validated:
     parameters, ignored_keys = _work(options, retest, policy or Policy(), strict)
     rehearsal = load_scenario(options.simulate, hosts, allocation) if options.simulate is not None else None
     hosts = rehearsal.hosts if rehearsal else hosts or allocation or ()
+    transport = choose_transport(transport_options(options), hosts, job, rehearsal).facts()
     names = tuple(host.name for host in hosts)
     seed = whole_option("--seed", options.seed)
     request = Request(
@@ -182,14 +178,13 @@ def validate(options: Options) -> Validated:
         exclude=parse_places("--exclude", options.exclude, names),
         focus=parse_places("--focus", options.focus, names),
         users={host.name: host.user for host in hosts if host.user},
-        reach_options=_reach_options(options, earlier),
+        reach_options=_reach_options(options, earlier, transport),
         inventory_only=options.command == "inventory",
         per_domain=options.per_domain,
-        via_slurm=(rehearsal is None or rehearsal.over_ssh) and set(hosts) <= set(allocation or ()),
         keep_going=options.keep_going,
         strict=strict or (earlier is not None and earlier.is_strict),
         acceptance=is_acceptance,
-    )
+    ).with_transport(transport)
     if retest:
         request = as_retest(request, retest)
     request = with_rules(request, options, policy, retest)

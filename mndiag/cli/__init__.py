@@ -5,6 +5,7 @@ import traceback
 from collections.abc import Sequence
 
 from mndiag.cli import arguments
+from mndiag.cli.limits import allow_many_files
 from mndiag.findings import Refusal, finding
 
 
@@ -16,6 +17,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         options = arguments.parse(words)
         from mndiag.cli import commands, output
 
+        allow_many_files()
         output.check_report_files(style)
         return commands.COMMANDS[options.command](options, style)
     except Refusal as refusal:

@@ -64,6 +64,11 @@ def _add_hosts(parser: _Parser) -> None:
     source = group.add_mutually_exclusive_group()
     source.add_argument("--hostList", metavar="LIST", action=_Once, help="as 'node01;node02' or 'node[01-18]'")
     source.add_argument("--hostfile", metavar="FILE", action=_Once, help="a file of hosts, one or more to a line")
+    group.add_argument(
+        "--transport",
+        metavar="NAME",
+        help="ssh, slurm, local or an installed one (default: detected)",
+    )
     group.add_argument("--ssh-config", metavar="FILE", help="as ssh -F")
     group.add_argument("--remote-python", metavar="PATH", help="the Python to use on the hosts")
 

@@ -8,11 +8,13 @@ from collections.abc import Callable
 import msgspec
 
 from mndiag.app.options import Options
-from mndiag.app.validation import Validated, named_hosts, slurm_hosts, validate
+from mndiag.app.reaching import transport_for, transport_options
+from mndiag.app.validation import Validated, named_hosts, validate
 from mndiag.cli.arguments import Style
 from mndiag.cli.output import show
 from mndiag.execution.signals import Signals
 from mndiag.findings import Refusal, quoted
+from mndiag.hosts.choice import choose_transport, find_job
 from mndiag.journal.folder import RunFolder
 from mndiag.reports.text import as_text, printable, render_finding, render_request, render_text
 from mndiag.request.parameters import NVLOOM, choose_run
@@ -25,22 +27,16 @@ from mndiag_workloads.testcases import SUITES, TESTCASES
 def _carry_out(options: Namespace, valid: Validated, style: Style) -> int:
     from mndiag.app.recorded_run import RecordedRun
     from mndiag.execution.run import Access
-    from mndiag.hosts.reach import Reach
-    from mndiag.hosts.slurm import allocated_gpus
 
     request, rehearsal, simulation = valid.request, valid.rehearsal, None
     if rehearsal is not None:
         scenario = msgspec.json.encode(rehearsal.scenario).decode()
         simulation = Simulation(scenario, request.hosts, escaped(str(valid.log_dir.resolve())))
-    all_local = rehearsal is not None and not rehearsal.over_ssh
-    slurm = allocated_gpus() if request.via_slurm else None
-    if slurm and rehearsal is None:
-        request = msgspec.structs.replace(request, slurm_gpus=slurm)
-    reach = Reach(all_local, options.ssh_config, options.remote_python, slurm)
+    transport, request = transport_for(Options.from_command_line(vars(options)), request)
     if (mpirun := os.environ.get("DCGM_MNDIAG_MPIRUN_PATH")) and mpirun != escaped(mpirun):
         message = f"DCGM_MNDIAG_MPIRUN_PATH is not UTF-8: {mpirun}. Name a link to that mpirun instead."
         raise Refusal("bad-parameter", message)
-    access = Access(reach, valid.first_host, mpirun, simulation, valid.networks)
+    access = Access(transport, valid.first_host, mpirun, simulation, valid.networks)
     with Signals() as signals:
         run = RecordedRun(request, RunFolder(valid.log_dir, request.parameters.run), valid.notes)
         run.through(lambda: run.contact_hosts(access, signals))
@@ -79,21 +75,18 @@ def report(options: Namespace, style: Style) -> int:
 
 
 def stage(options: Namespace, style: Style) -> int:
-    from mndiag.hosts.reach import Reach
-    from mndiag.hosts.slurm import allocated_gpus
     from mndiag.staging.stage import Staging
 
-    named = named_hosts(Options.from_command_line(vars(options)))
-    if (hosts := named or slurm_hosts()) is None:
+    given = Options.from_command_line(vars(options))
+    named = named_hosts(given)
+    job = None if named else find_job(transport_options(given))
+    if (hosts := job.hosts if job else named) is None:
         raise Refusal("usage", "Name the hosts with --hostList or --hostfile.")
     if options.wheelhouse is not None and not os.path.isdir(options.wheelhouse):
         raise Refusal("bad-parameter", f"The wheelhouse {quoted(options.wheelhouse)} is not a folder.")
-    reach = Reach(
-        ssh_config=options.ssh_config, python=options.remote_python, slurm=None if named else allocated_gpus()
-    )
     staging = Staging(
         {host.name: host.user for host in hosts},
-        reach,
+        choose_transport(transport_options(given), hosts, job),
         lambda news: print(f"mndiag: {printable(news)}\n", end="", file=sys.stderr),
     )
     result = without_run(staging.carry_out(options.wheelhouse, options.undo), simulated=False)

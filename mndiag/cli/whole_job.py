@@ -15,7 +15,8 @@ from mndiag.cli import arguments
 from mndiag.execution.run import Access
 from mndiag.execution.signals import Signals
 from mndiag.findings import finding, halts
-from mndiag.hosts.reach import Reach
+from mndiag.hosts.choice import make_transport
+from mndiag.hosts.transport import TransportOptions
 from mndiag.journal.folder import RunFolder
 from mndiag.reports import html, junit, prometheus
 from mndiag.result.records import Result
@@ -33,9 +34,9 @@ def _run(command: tuple[str, str], uuid: str, size_mib: int, log_dir: Path) -> R
     valid = validate(
         Options.from_command_line(vars(arguments.parse(["--hostList", "localhost", *command, "-p", parameters])))
     )
-    request = replace(valid.request, same_gpu=uuid)
-    reach = Reach(all_local=True, python=sys.executable)
-    access = Access(reach, valid.first_host, os.environ.get("DCGM_MNDIAG_MPIRUN_PATH"))
+    transport = make_transport("local", TransportOptions(remote_python=sys.executable))
+    request = replace(valid.request, same_gpu=uuid).with_transport(transport.facts())
+    access = Access(transport, valid.first_host, os.environ.get("DCGM_MNDIAG_MPIRUN_PATH"))
     folder = RunFolder(log_dir, request.parameters.run)
     with Signals() as signals:
         run = RecordedRun(request, folder, [finding("same-gpu", _NOTE)])

@@ -6,8 +6,8 @@ from msgspec.structs import replace
 
 from mndiag.execution.context import RunContext
 from mndiag.findings import Exit, Finding, halts, statuses
-from mndiag.hosts.reach import Reach
 from mndiag.hosts.session import Closed, session_findings
+from mndiag.hosts.transport import Transport
 from mndiag.inventory.leaving_out import hosts_to_leave_out, named_hosts
 from mndiag_workloads.messages import EndLaunch, LaunchEnded
 
@@ -18,11 +18,11 @@ _LATE_ANSWERS_S = 4.0
 
 
 class HostLosses:
-    def __init__(self, context: RunContext, reach: Reach, sockets: dict[str, str]) -> None:
+    def __init__(self, context: RunContext, transport: Transport, sockets: dict[str, str]) -> None:
         """`sockets` is the run's own table of the agents that have said welcome but not yet farewell."""
         self._context = context
         self._history = context.history
-        self._reach = reach
+        self._transport = transport
         self._sockets = sockets
 
     def findings_for(self, closed: Mapping[str, Closed]) -> list[Finding]:
@@ -31,7 +31,7 @@ class HostLosses:
             host: replace(each, code="ssh-failed") if each.code == "host-lost" and host not in self._sockets else each
             for host, each in closed.items()
         }
-        return list(session_findings(endings, self._history.request.users, self._reach))
+        return list(session_findings(endings, self._history.request.users, self._transport))
 
     def still_relevant(self, findings: Iterable[Finding]) -> list[Finding]:
         """Drop the findings that were recorded when their hosts were left out."""

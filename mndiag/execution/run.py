@@ -15,8 +15,8 @@ from mndiag.execution.losses import HostLosses
 from mndiag.execution.progress import Progress
 from mndiag.execution.signals import Signals
 from mndiag.findings import Finding, finding
-from mndiag.hosts.fleet import Fleet
-from mndiag.hosts.reach import Reach, start_agent
+from mndiag.hosts.fleet import Fleet, start_agents
+from mndiag.hosts.transport import Transport
 from mndiag.inventory.preflight import preflight
 from mndiag.journal.entries import Planned, Surveyed
 from mndiag.journal.evidence import Evidence
@@ -43,7 +43,7 @@ _FAREWELL_LIMIT_S = 12
 class Access(Record, frozen=True):
     """How the hosts are reached and started. None of it bears on the verdict."""
 
-    reach: Reach
+    reach: Transport
     first_host: str
     mpirun: str | None = None
     simulation: Simulation | None = None
@@ -65,9 +65,7 @@ class Run:
         request = self._request = history.request
         self._access = access
         self._progress = progress
-        self._fleet = fleet or Fleet(
-            request.contacted_hosts, lambda host, stack: start_agent(host, request.users.get(host), access.reach, stack)
-        )
+        self._fleet = fleet or start_agents(access.reach, request.logins)
         self._context = RunContext(history, folder, self._fleet, signals)
         self._history = history
         self._sockets: dict[str, str] = {}
@@ -79,7 +77,7 @@ class Run:
         try:
             if self._history.before or self.survey():
                 self._preflight()
-                if not self._access.reach.all_local:
+                if not self._access.reach.is_local:
                     self._check_network()
             if not self._context.halted and not self._request.inventory_only:
                 self._test()
@@ -195,7 +193,7 @@ class Run:
     def _launch_all(self) -> bool:
         """Launch until nothing is left to run. False if the run halted first."""
         context, history = self._context, self._history
-        sockets = self._sockets if self._access.reach.all_local else None
+        sockets = self._sockets if self._access.reach.is_local else None
         while (action := next_action(history, context.deadline_at - time.monotonic())) is not None:
             if isinstance(action, Planned):
                 context.record(action)
@@ -244,10 +242,10 @@ class Run:
         )
         for host in self._fleet.hosts:
             self._fleet.drop(host)
-        if self._request.via_slurm and (
+        if self._request.transport_facts.ending_signals_all and (
             context.interrupted or any(each.code == "interrupted" for each in context.closed.values())
         ):
-            # Slurm ends the agents with the job, and some may go before it has said why.
+            # The scheduler ends the agents with the job, and some may go before it has said why.
             lost = {host: each for host, each in context.closed.items() if each.code == "interrupted"}
         for found in self._losses.findings_for(lost):
             context.note(found)

@@ -1,32 +1,17 @@
 """Why a command did not start on a host, or ended early: the cause and its cure, from all that was printed."""
 
+import errno
+import os
 import re
+import resource
 
+from mndiag.hosts.channel import Closed
 from mndiag.hosts.shell import GAVE_UP, OLDEST_PYTHON, STARTED
-from mndiag.hosts.slurm import IDLE_REMARK, why_the_job_ended
-from mndiag_workloads.wire import Record
-
-
-class Closed(Record, frozen=True):
-    """The session is over. `code` is that of the finding, if this was not meant to happen."""
-
-    code: str
-    reason: str
-    # Given if the cause has a better remedy than the code's usual one.
-    remedy: str | None = None
-
+from mndiag.hosts.transport import Transport
 
 _QUOTED_LINES = 4
 _QUOTED_CHARACTERS = 300
-_SSH_CHATTER = re.compile(
-    r"debug\d: |OpenSSH_|Authenticated to |Transferred: |Bytes per second: |Warning: Permanently added "
-)
 _PYTHON_ERROR = re.compile(r"^(?:[\w.]+Error: |.*: No module named |.*: Error while finding module ).*", re.M)
-_SSH_ERROR = re.compile(
-    r"^(?:ssh: |channel \d+: open failed|Unable to negotiate |Bad server host key|Received disconnect "
-    r"|\S+: Permission denied \().*",
-    re.M,
-)
 
 _INSTALL_PYTHON = f"Install Python {OLDEST_PYTHON} or later there. If it is not on PATH, name it with --remote-python."
 _MOVE_CACHE = "set XDG_CACHE_HOME in these hosts' login environment to another folder, and run `mndiag stage` again."
@@ -37,37 +22,6 @@ _NOEXEC = Closed(
 )
 
 # Each table maps a pattern to a cause. A pattern's groups fill the braces of the reason.
-_LOGIN_CAUSES = {
-    r"pam_slurm_adopt|Access denied: user .* has no active jobs": Closed(
-        "ssh-failed",
-        "Slurm's PAM module (pam_slurm_adopt) refuses the login, because you have no job on the host",
-        "Allocate the hosts with salloc or sbatch, and run mndiag inside the job without a host list.",
-    ),
-    r"(?i)password has expired|password change required|required to change your password": Closed(
-        "ssh-failed", "the account's password has expired", "Log in with `ssh HOST` and change the password."
-    ),
-    r"(?i)account has expired": Closed(
-        "ssh-failed", "the account has expired", "Ask the administrator to renew the account, or use USER@HOST."
-    ),
-    r"This account is currently not available": Closed(
-        "ssh-failed",
-        "the account's login shell is nologin",
-        "Give the account a real shell (chsh), or name another account as USER@HOST.",
-    ),
-    r"System is (booting up|going down)": Closed(
-        "ssh-failed", "the host refuses logins because it is {0}", "Wait until the host is up, and run again."
-    ),
-    r"no matching ([\w ]+) found\. Their offer: (\S+)": Closed(
-        "ssh-failed",
-        "ssh found no matching {0}; the host offers {1}",
-        "Allow one of these in your SSH configuration (KexAlgorithms, Ciphers, MACs or HostKeyAlgorithms).",
-    ),
-    r"Bad server host key: Invalid key length": Closed(
-        "ssh-failed",
-        "its RSA host key is shorter than RequiredRSASize in your SSH configuration allows",
-        "Give the host a longer key, or lower RequiredRSASize.",
-    ),
-}
 _SCRIPT_CAUSES = {
     rf"{GAVE_UP} old-python (\S+) (.*)": Closed(
         "old-python", f"{{1}} is Python {{0}}, and mndiag needs Python {OLDEST_PYTHON} or later", _INSTALL_PYTHON
@@ -103,7 +57,8 @@ def mounted_noexec(path: str) -> Closed:
     return Closed(_NOEXEC.code, _NOEXEC.reason.format(path[:_QUOTED_CHARACTERS]), _NOEXEC.remedy)
 
 
-def _first_match(causes: dict[str, Closed], text: str) -> Closed | None:
+def first_match(causes: dict[str, Closed], text: str) -> Closed | None:
+    """The first cause whose pattern is in the text, with the pattern's groups filled into its reason."""
     for pattern, cause in causes.items():
         if match := re.search(pattern, text, re.M):
             details = (group[:_QUOTED_CHARACTERS] for group in match.groups())
@@ -111,63 +66,75 @@ def _first_match(causes: dict[str, Closed], text: str) -> Closed | None:
     return None
 
 
-def _without_chatter(text: str) -> str:
+def without_remarks(transport: Transport, text: str) -> str:
+    """The text without empty lines, and without the lines of the transport's program that explain nothing."""
+    remark = transport.idle_remark
     lines = (line.strip() for line in text.splitlines())
-    return "\n".join(line for line in lines if line and not IDLE_REMARK.match(line) and not _SSH_CHATTER.match(line))
+    return "\n".join(line for line in lines if line and not (remark and remark.match(line)))
 
 
-def last_words(complaints: str) -> str:
-    """What best explains an ending: Python's or ssh's own error, else the last few lines after the login."""
-    text = _without_chatter(complaints.rpartition(STARTED)[2])
-    lines = _PYTHON_ERROR.findall(text)[-1:] or _SSH_ERROR.findall(text)[:1] or text.splitlines()[-_QUOTED_LINES:]
+def last_words(transport: Transport, complaints: str) -> str:
+    """What best explains an ending: Python's or the transport's own error, else the last few lines after the login."""
+    text = without_remarks(transport, complaints.rpartition(STARTED)[2])
+    error = transport.error_line and transport.error_line.search(text)
+    lines = _PYTHON_ERROR.findall(text)[-1:] or ([error[0]] if error else text.splitlines()[-_QUOTED_LINES:])
     return "; ".join(line[:_QUOTED_CHARACTERS].rstrip(".") for line in lines)
 
 
-def _why_the_login_failed(status: int | None, complaints: str, output: str) -> Closed:
-    if "IDENTIFICATION HAS CHANGED" in complaints:
-        return Closed("host-key-changed", "its host key is not the one on record")
-    if "Host key verification failed" in complaints:
-        return Closed(
-            "host-key-unknown", "its host key is " + ("revoked" if "REVOKED" in complaints else "not on record")
-        )
-    if cause := _first_match(_LOGIN_CAUSES, _without_chatter(f"{complaints}\n{output}")):
-        return cause
-    if status in (None, 255) or "srun:" in _without_chatter(complaints):
-        return Closed("ssh-failed", last_words(complaints) or "the connection ended before the login")
-    said = last_words(complaints) or last_words(output)
-    return Closed(
-        "ssh-failed",
-        f"the login ended with status {status} before it ran mndiag's command" + (f": {said}" if said else ""),
-        "Check the account's login shell and its start-up files: `ssh HOST echo ok` must print ok.",
-    )
+def quote_failed_login(transport: Transport, status: int | None, complaints: str, output: str) -> Closed:
+    """Explain a script that never began, by what was printed."""
+    if transport.has_failed(status, without_remarks(transport, complaints)):
+        return Closed("ssh-failed", last_words(transport, complaints) or "the connection ended before the login")
+    said = last_words(transport, complaints) or last_words(transport, output)
+    reason = f"the login ended with status {status} before it ran mndiag's command"
+    return Closed("ssh-failed", f"{reason}: {said}" if said else reason)
 
 
-def why_nothing_started(status: int | None, complaints: str, code_if_not_ssh: str, output: str = "") -> Closed:
-    """Explain a session that ended before its program answered. `complaints` is its stderr, `output` its stdout."""
-    if ended := why_the_job_ended(complaints):
+def why_nothing_started(
+    transport: Transport, status: int | None, complaints: str, script_code: str, output: str = ""
+) -> Closed:
+    """Explain a session that ended before its program answered. `complaints` is its stderr, `output` its stdout.
+
+    `script_code` is the finding's code if the transport did its part.
+    """
+    if ended := transport.why_the_job_ended(complaints):
         return Closed("interrupted", ended)
     if STARTED not in complaints and STARTED in output:
         # The login sends stderr to stdout.
         complaints = output
     _, started, text = complaints.rpartition(STARTED)
     if not started and (status in (None, 255) or not _PYTHON_ERROR.search(text)):
-        return _why_the_login_failed(status, complaints, output)
-    text = _without_chatter(text)
-    if cause := _first_match(_SCRIPT_CAUSES, text):
+        known = transport.why_no_shell(status, complaints, output)
+        return known or quote_failed_login(transport, status, complaints, output)
+    text = without_remarks(transport, text)
+    if cause := first_match(_SCRIPT_CAUSES, text):
         return cause
-    if cause := _first_match(_PYTHON_CAUSES, text):
-        return Closed(code_if_not_ssh, cause.reason, cause.remedy)
-    if cause := _first_match(_STORAGE_CAUSES, text):
-        return Closed(code_if_not_ssh, cause.reason, f"{cause.remedy}, or {_MOVE_CACHE}")
-    reason = last_words(text) or f"the session ended with status {status}"
-    transport_failed = status in (None, 255) or "srun:" in reason
-    return Closed("ssh-failed" if transport_failed else code_if_not_ssh, reason)
+    if cause := first_match(_PYTHON_CAUSES, text):
+        return Closed(script_code, cause.reason, cause.remedy)
+    if cause := first_match(_STORAGE_CAUSES, text):
+        return Closed(script_code, cause.reason, f"{cause.remedy}, or {_MOVE_CACHE}")
+    reason = last_words(transport, text) or f"the session ended with status {status}"
+    return Closed("ssh-failed" if transport.has_failed(status, reason) else script_code, reason)
 
 
-def why_the_agent_ended(complaints: str) -> Closed:
+def why_the_agent_ended(transport: Transport, complaints: str) -> Closed:
     """Explain a session that ended after its agent had started."""
-    if ended := why_the_job_ended(complaints):
+    if ended := transport.why_the_job_ended(complaints):
         return Closed("interrupted", ended)
-    if cause := _first_match(_STORAGE_CAUSES, last_words(complaints)):
+    said = last_words(transport, complaints)
+    if cause := first_match(_STORAGE_CAUSES, said):
         return Closed("host-lost", f"its agent stopped because {cause.reason}", f"{cause.remedy}, and run again.")
-    return Closed("host-lost", last_words(complaints) or "its agent or its connection ended")
+    return Closed("host-lost", said or "its agent or its connection ended")
+
+
+def out_of_descriptors(error: BaseException) -> Closed | None:
+    """Explain an error that the head's limit on open files caused. None for any other error."""
+    if isinstance(error, OSError) and error.errno == errno.EMFILE:
+        is_the_limit = True
+    else:
+        # The dynamic loader gives no error number.
+        is_the_limit = isinstance(error, ImportError) and os.strerror(errno.EMFILE) in str(error)
+    if not is_the_limit:
+        return None if error.__cause__ is None else out_of_descriptors(error.__cause__)
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    return Closed("too-few-files", f"not contacted, because the head may have only {limit:,} files open at once")

@@ -1,11 +1,13 @@
-"""The seam for reaching a host: a byte stream to a command that runs there."""
+"""A byte stream to a command that runs on a host, and the ways in which it can end."""
 
 import contextlib
 import os
 import subprocess
 import threading
 from collections.abc import Callable, Mapping
-from typing import Protocol
+from typing import IO, Protocol
+
+from mndiag_workloads.wire import Record
 
 CHUNK_BYTES = 1 << 16
 _TAIL_BYTES = 1 << 15
@@ -15,7 +17,25 @@ class Unreachable(Exception):
     """The host could not be reached; the message says why."""
 
 
+class Closed(Record, frozen=True):
+    """The session is over. `code` is that of the finding, if this was not meant to happen."""
+
+    code: str
+    reason: str
+    # Given if the cause has a better remedy than the code's usual one.
+    remedy: str | None = None
+
+
+class Broken(Exception):
+    """A session cannot go on, for a cause that has a finding's code of its own."""
+
+    def __init__(self, code: str, reason: str, remedy: str | None = None) -> None:
+        self.closed = Closed(code, reason, remedy)
+
+
 class Channel(Protocol):
+    """The input and output of one command on one host. One thread may receive while another sends."""
+
     def receive(self) -> bytes:
         """Block for some of the command's output; empty at its end."""
 
@@ -62,6 +82,13 @@ class Complaints:
         return self._tail.text()
 
 
+def _read_or_close(pipe: IO[bytes]) -> bytes:
+    chunk = b"" if pipe.closed else pipe.read(CHUNK_BYTES)
+    if not chunk:
+        pipe.close()
+    return chunk
+
+
 class ProcessChannel:
     """A local command: the agent itself, the system's ssh, or srun."""
 
@@ -85,18 +112,25 @@ class ProcessChannel:
         if stdin is None or stdout is None or stderr is None:
             raise AssertionError("Popen gives each stream that is a pipe")
         self._stdin, self._stdout = stdin, stdout
-        self._complaints = Complaints(lambda: stderr.read(CHUNK_BYTES))
+        # A pipe is closed only under its lock. Otherwise a thread could use a descriptor that has a new owner.
+        self._sending, self._receiving = threading.Lock(), threading.Lock()
+        self._complaints = Complaints(lambda: _read_or_close(stderr))
 
     def receive(self) -> bytes:
-        return self._stdout.read(CHUNK_BYTES)
+        with self._receiving:
+            return _read_or_close(self._stdout)
 
     def send(self, data: bytes) -> None:
         view = memoryview(data)
-        while view:
-            view = view[os.write(self._stdin.fileno(), view) :]
+        with self._sending:
+            if self._stdin.closed:
+                raise BrokenPipeError("the command's input is closed")
+            while view:
+                view = view[os.write(self._stdin.fileno(), view) :]
 
     def end_input(self) -> None:
-        self._stdin.close()
+        with self._sending:
+            self._stdin.close()
 
     def ending(self) -> tuple[int | None, str]:
         with contextlib.suppress(subprocess.TimeoutExpired):
@@ -106,5 +140,11 @@ class ProcessChannel:
     def close(self) -> None:
         # Not SIGKILL: on SIGTERM an agent still clears its host.
         self._process.terminate()
-        with contextlib.suppress(subprocess.TimeoutExpired):
+        try:
             self._process.wait(0.2)
+        except subprocess.TimeoutExpired:
+            return
+        for lock, pipe in ((self._sending, self._stdin), (self._receiving, self._stdout)):
+            if lock.acquire(blocking=False):
+                pipe.close()
+                lock.release()

@@ -1,7 +1,6 @@
 """All of a run's sessions, as one stream of events."""
 
 import queue
-import resource
 import threading
 import time
 from collections.abc import Callable, Iterable
@@ -9,33 +8,35 @@ from contextlib import ExitStack
 from functools import partial
 
 from mndiag.hosts.channel import Channel
+from mndiag.hosts.old_calls import UNSTATED_TRANSPORT
 from mndiag.hosts.session import Closed, Session
+from mndiag.hosts.transport import Transport
+from mndiag.hosts.workloads import start_agent
+from mndiag.request.hostlist import Host
 from mndiag_workloads.messages import SILENCE_LIMIT_S, Order, Report
 
 _MOST_DIALLING = 32
 _GREETING_LIMIT_S = 60
 _PATROL_S = 0.25
-_FILES_WANTED = 8192
 
 Event = tuple[str, Report | Closed]
 
 
-def _allow_many_files() -> None:
-    """A session takes up to three descriptors, and the usual soft limit is 1,024."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if 0 <= soft < _FILES_WANTED:
-        resource.setrlimit(resource.RLIMIT_NOFILE, (_FILES_WANTED if hard < 0 else min(hard, _FILES_WANTED), hard))
-
-
 class Fleet:
-    def __init__(self, hosts: Iterable[str], connect: Callable[[str, ExitStack], Channel]) -> None:
-        _allow_many_files()
+    """The sessions of one run. One thread uses a fleet; `hand_over` gives another thread a fleet of its own."""
+
+    def __init__(
+        self,
+        hosts: Iterable[str],
+        connect: Callable[[str, ExitStack], Channel],
+        transport: Transport = UNSTATED_TRANSPORT,
+    ) -> None:
         self._connect = connect
         # The fleets that have taken hosts over, and the lock under which they do.
-        self._heirs: dict[str, Fleet] = {}
+        self._new_owners: dict[str, Fleet] = {}
         self._handing_over = threading.Lock()
         self._events: queue.SimpleQueue[Event] = queue.SimpleQueue()
-        self._sessions = {host: Session(partial(connect, host), partial(self._put, host)) for host in hosts}
+        self._sessions = {host: Session(partial(connect, host), partial(self._put, host), transport) for host in hosts}
         self._patrol_at = 0.0
         dialling = threading.Semaphore(_MOST_DIALLING)
         for session in self._sessions.values():
@@ -43,17 +44,17 @@ class Fleet:
 
     def _put(self, host: str, report: Report | Closed) -> None:
         with self._handing_over:
-            self._heirs.get(host, self)._events.put((host, report))
+            self._new_owners.get(host, self)._events.put((host, report))
 
     def hand_over(self, hosts: Iterable[str]) -> "Fleet":
         """A fleet of these hosts' sessions, with their unread events. This one hears no more of them."""
-        heir = Fleet((), self._connect)
+        new_owner = Fleet((), self._connect)
         with self._handing_over:
-            heir._sessions = {host: self._sessions.pop(host) for host in hosts if host in self._sessions}
-            self._heirs |= dict.fromkeys(heir._sessions, heir)
+            new_owner._sessions = {host: self._sessions.pop(host) for host in hosts if host in self._sessions}
+            self._new_owners |= dict.fromkeys(new_owner._sessions, new_owner)
             for event in [self._events.get() for _ in range(self._events.qsize())]:
-                self._heirs.get(event[0], self)._events.put(event)
-        return heir
+                self._new_owners.get(event[0], self)._events.put(event)
+        return new_owner
 
     @property
     def hosts(self) -> list[str]:
@@ -102,3 +103,9 @@ class Fleet:
         if isinstance(report, Closed):
             self.drop(host)
         return host, report
+
+
+def start_agents(transport: Transport, hosts: Iterable[Host]) -> Fleet:
+    """Begin to start an agent on each host."""
+    by_name = {host.name: host for host in hosts}
+    return Fleet(by_name, lambda name, stack: start_agent(transport, by_name[name], stack), transport)

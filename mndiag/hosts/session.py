@@ -4,32 +4,30 @@ import contextlib
 import queue
 import threading
 import time
+import traceback
 from collections.abc import Callable, Iterator, Mapping
 
 import msgspec
 
 from mndiag import __version__
 from mndiag.findings import Finding, finding
-from mndiag.hosts.causes import Closed, why_nothing_started, why_the_agent_ended
-from mndiag.hosts.channel import Channel, Tail, Unreachable
-from mndiag.hosts.reach import Reach
-from mndiag.hosts.ssh_config import SshConfig
+from mndiag.hosts import causes
+from mndiag.hosts.channel import Broken, Channel, Closed, Tail, Unreachable
+from mndiag.hosts.old_calls import UNSTATED_TRANSPORT
+from mndiag.hosts.transport import Transport
 from mndiag.inventory.grouping import grouped
+from mndiag.released import keep_released_names
 from mndiag.request.commands import stage_command
+from mndiag.request.hostlist import Host
 from mndiag.request.names import fold
 from mndiag_workloads.messages import HEARTBEAT_S, Heartbeat, Order, Report
 from mndiag_workloads.wire import GREETING, MAX_REPORT_BYTES, encode
 
-__all__ = ["Broken", "Closed", "Session", "lines_of", "session_findings", "why_nothing_started"]
+__all__ = ["Broken", "Closed", "Session", "lines_of", "session_findings"]
 
 _MAX_NOISE_BYTES = 1 << 20
 _MAX_UNREAD_REPORTS = 2000
 _decode = msgspec.json.Decoder(Report).decode
-
-
-class Broken(Exception):
-    def __init__(self, code: str, reason: str, remedy: str | None = None) -> None:
-        self.closed = Closed(code, reason, remedy)
 
 
 def lines_of(channel: Channel) -> Iterator[bytes]:
@@ -41,37 +39,46 @@ def lines_of(channel: Channel) -> Iterator[bytes]:
         yield from lines
 
 
-def session_findings(closed: Mapping[str, Closed], users: Mapping[str, str | None], reach: Reach) -> Iterator[Finding]:
+def session_findings(
+    closed: Mapping[str, Closed], users: Mapping[str, str | None], reach: Transport
+) -> Iterator[Finding]:
+    """One finding for each group of hosts whose sessions ended in the same way."""
     for ending, hosts in grouped(sorted(closed), closed.__getitem__).items():
-        remedy, reason = ending.remedy, ending.reason
-        if ending.code == "ssh-failed" and reach.slurm is not None:
-            remedy = "Make `srun -N1 -n1 -w HOST --overlap true` work in this allocation, or name the hosts to use SSH."
-        elif ending.code == "workloads-missing":
-            command = stage_command(hosts, users, reach.ssh_config, reach.slurm is not None)
+        remedy, reason = reach.remedy(ending, [Host(host, users.get(host)) for host in hosts]), ending.reason
+        if ending.code == "workloads-missing":
+            command = stage_command(hosts, users, reach.facts())
             remedy = remedy or f"Name their Python with --remote-python, or install the workloads there: {command}"
             reason = f"mndiag's workloads did not start: {reason}"
-        elif ending.code == "host-key-changed":
-            configs = (SshConfig(host, users.get(host), reach.ssh_config) for host in hosts)
-            commands = "; ".join(command for config in configs for command in config.commands_to_forget_key())
-            remedy = (
-                f"Reinstalling a tray changes its key. If that is the cause, forget the old one: {commands}"
-                if commands
-                else None
-            )
         yield finding(ending.code, f"{fold(hosts)}: {reason}.", hosts, remedy)
+
+
+def _why_the_thread_failed(error: Exception) -> Closed:
+    if closed := causes.out_of_descriptors(error):
+        return closed
+    if isinstance(error, Unreachable):
+        return Closed("ssh-failed", str(error))
+    if isinstance(error, OSError):
+        return Closed("host-lost", str(error))
+    # The traceback goes into the finding, because a library must not print.
+    details = "".join(traceback.format_exception(error)).strip()
+    return Closed("internal-error", f"the session's thread failed: {details}")
 
 
 class Session:
     """Two threads, so that a host that neither reads nor writes holds up nothing else."""
 
     def __init__(
-        self, connect: Callable[[contextlib.ExitStack], Channel], deliver: Callable[[Report | Closed], None]
+        self,
+        connect: Callable[[contextlib.ExitStack], Channel],
+        deliver: Callable[[Report | Closed], None],
+        transport: Transport = UNSTATED_TRANSPORT,
     ) -> None:
         # None until the agent has greeted us.
         self.heard_at: float | None = None
         self.dialled_at: float | None = None
         self._connect = connect
         self._deliver = deliver
+        self._transport = transport
         self._channel: Channel | None = None
         self._closed = False
         self._orders: queue.SimpleQueue[Order | None] = queue.SimpleQueue()
@@ -106,7 +113,7 @@ class Session:
             noise.add(line + b"\n")
             if (noise_bytes := noise_bytes + len(line) + 1) > _MAX_NOISE_BYTES:
                 raise Broken("ssh-failed", "its login printed more than 1 MiB before the agent started")
-        closed = why_nothing_started(*channel.ending(), "workloads-missing", noise.text())
+        closed = causes.why_nothing_started(self._transport, *channel.ending(), "workloads-missing", noise.text())
         raise Broken(closed.code, closed.reason, closed.remedy)
 
     def _read(self, dialling: threading.Semaphore) -> None:
@@ -117,6 +124,9 @@ class Session:
                     return
                 self.dialled_at = time.monotonic()
                 channel = self._channel = self._connect(until_logged_in)
+                if self._closed:
+                    # `close` came while there was no channel to close.
+                    channel.close()
                 lines = lines_of(channel)
                 self._greet(channel, lines)
             self.heard_at = time.monotonic()
@@ -125,15 +135,13 @@ class Session:
                 self.heard_at = time.monotonic()
                 self._room.acquire()
                 self._deliver(_decode(line))
-            closed = why_the_agent_ended(channel.ending()[1])
+            closed = causes.why_the_agent_ended(self._transport, channel.ending()[1])
         except Broken as broken:
             closed = broken.closed
-        except Unreachable as error:
-            closed = Closed("ssh-failed", str(error))
         except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
             closed = Closed("host-lost", f"it sent a malformed message ({str(error)[:200]})")
-        except OSError as error:
-            closed = Closed("host-lost", str(error))
+        except Exception as error:
+            closed = _why_the_thread_failed(error)
         finally:
             self._deliver(closed)
 
@@ -148,3 +156,6 @@ class Session:
                     return channel.end_input()
                 channel.send(encode(order))
         return None
+
+
+keep_released_names(__name__)

@@ -1,14 +1,18 @@
-"""Reaching a host inside a Slurm allocation: one srun for each, whose step has the job's GPUs and IMEX channel."""
+"""The Slurm transport: inside an allocation, one srun for each host, whose step has the job's GPUs and IMEX channel."""
 
 import functools
 import os
 import re
 import subprocess
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 from mndiag.findings import Refusal
-from mndiag.hosts.channel import Channel, ProcessChannel
-from mndiag.request.hostlist import parse_host_list
+from mndiag.hosts.channel import Channel, Closed, ProcessChannel
+from mndiag.hosts.transport import Transport, TransportOptions
+from mndiag.request.hostlist import Host, parse_host_list
+from mndiag.request.names import fold
 
 # Slurm's commands read over a hundred variables as options. A job's shape must not be forced on a step of one task,
 # nor its streams redirected, nor its environment emptied. So all of them are dropped, except those that identify the
@@ -144,3 +148,55 @@ def why_the_job_ended(complaints: str) -> str | None:
     if not _JOB_ENDED.search(complaints) or "NODE FAILURE" in complaints:
         return None
     return "the Slurm job reached its time limit" if "TIME LIMIT" in complaints else "the Slurm job was ended"
+
+
+class SlurmTransport(Transport):
+    """Runs each script as a step of the Slurm job that this process is in."""
+
+    allocates_gpus = True
+    ending_signals_all = True
+    job_name = "Slurm job"
+    gpu_option = "--gres"
+    idle_remark = IDLE_REMARK
+    # None until Slurm has been asked.
+    gpus: dict[str, int] | None = None
+
+    @classmethod
+    def job_hosts(cls, options: TransportOptions) -> tuple[Host, ...] | None:
+        names = os.environ.get("SLURM_JOB_NODELIST") if "SLURM_JOB_ID" in os.environ else None
+        return parse_host_list(names, "SLURM_JOB_NODELIST") if names else None
+
+    def check_hosts(self, hosts: Sequence[Host]) -> None:
+        if (own := self.job_hosts(self.options)) is None:
+            raise Refusal("usage", "--transport slurm works only inside a Slurm job. Start one with salloc or sbatch.")
+        names = {host.name for host in own}
+        if others := [host.name for host in hosts if host.name not in names]:
+            raise Refusal("bad-hosts", f"The Slurm job has {fold(names)}, and not {fold(others)}.")
+        if any(host.user for host in hosts):
+            raise Refusal("bad-hosts", "A Slurm job runs as its own user. Name the hosts without USER@.")
+
+    def allocated_gpus(self) -> dict[str, int]:
+        if self.gpus is None:
+            self.gpus = allocated_gpus()
+        return self.gpus
+
+    def set_up(self, hosts: Sequence[Host], is_cancelled: Callable[[], bool]) -> None:
+        # Ask once, and not in each host's thread.
+        self.allocated_gpus()
+
+    def open(self, host: Host, script: str, until_logged_in: ExitStack) -> Channel:
+        return open_srun(host.name, script, self.allocated_gpus().get(host.name, 0))
+
+    def has_failed(self, status: int | None, complaints: str) -> bool:
+        return super().has_failed(status, complaints) or "srun:" in complaints
+
+    def why_the_job_ended(self, complaints: str) -> str | None:
+        return why_the_job_ended(complaints)
+
+    def remedy(self, closed: Closed, hosts: Sequence[Host]) -> str | None:
+        if closed.code == "ssh-failed":
+            return "Make `srun -N1 -n1 -w HOST --overlap true` work in this allocation, or name the hosts to use SSH."
+        return closed.remedy
+
+    def job_command(self, hosts: Sequence[str]) -> tuple[str, ...]:
+        return "salloc", "--exclusive", f"--nodelist={fold(hosts)}"

@@ -1,155 +1,107 @@
-"""Running a command over SSH.
+"""The SSH transport, which is the default. It logs in to each host with the site's SSH configuration."""
 
-paramiko serves the plain case: a direct connection to a host whose key is on record, with no setting that
-paramiko would ignore. Everything else, and every failure to verify or log in, is left to the system's ssh.
-So whatever works with `ssh HOST` works here, and nothing that it would refuse.
-"""
+import re
+import shlex
+import shutil
+import threading
+from collections.abc import Sequence
+from contextlib import ExitStack
 
-import base64
-import contextlib
-import fnmatch
-import logging
-import os
-import socket
-from collections.abc import Iterable, Iterator
+from msgspec.structs import replace
 
-import paramiko
+from mndiag.hosts.causes import first_match, quote_failed_login, without_remarks
+from mndiag.hosts.channel import Channel, Closed, ProcessChannel
+from mndiag.hosts.ssh_config import SshConfig, names_this_machine
+from mndiag.hosts.transport import Transport
+from mndiag.released import keep_released_names
+from mndiag.request.hostlist import Host
 
-from mndiag.hosts.channel import CHUNK_BYTES, Channel, Complaints, ProcessChannel, Unreachable
-from mndiag.hosts.ssh_config import SshConfig
+# sshd's default MaxStartups begins to drop logins when ten are under way. All runs of this process share the limit.
+_logins_through_jump_hosts = threading.Semaphore(6)
 
-CONNECT_LIMIT_S = 15
-# paramiko is used only if every setting that differs from ssh's default is in one of the next two sets.
-# So a setting that is unknown here, or that OpenSSH adds later, leads to the system's ssh.
-_APPLIED_HERE = {
-    "host", "hostname", "user", "port", "identityfile", "identitiesonly", "userknownhostsfile",
-    "globalknownhostsfile", "hostkeyalias", "connecttimeout", "sendenv",
-}  # fmt: skip
-_WITHOUT_EFFECT = {
-    # The host's key is on record and matches, and mndiag records no more.
-    "stricthostkeychecking", "hashknownhosts", "updatehostkeys", "fingerprinthash", "visualhostkey",
-    # These matter only if no key logs in, and then ssh takes over.
-    "batchmode", "passwordauthentication", "kbdinteractiveauthentication", "challengeresponseauthentication",
-    "numberofpasswordprompts", "gssapiauthentication",
-    # mndiag overrides these for ssh too.
-    "loglevel", "forwardagent", "forwardx11", "forwardx11trusted", "escapechar",
-}  # fmt: skip
-# What SendEnv names in the stock files of Debian and Ubuntu. paramiko sends these as ssh would.
-_STOCK_VARIABLES = {"LANG", "LC_*", "COLORTERM", "NO_COLOR"}
-# Settings that would cut the command off from its streams. Before OpenSSH 8.7 they cannot be named at all.
-_STREAM_SETTINGS = {"stdinnull": "no", "sessiontype": "default", "forkafterauthentication": "no"}
-_RSA_ALGORITHMS = ("rsa-sha2-512", "rsa-sha2-256")
-
-# Failures reach the user as findings; paramiko would print tracebacks besides.
-logging.getLogger("paramiko").addHandler(logging.NullHandler())
-
-
-class ParamikoChannel:
-    def __init__(self, transport: paramiko.Transport, command: str, variables: Iterable[str] = ()) -> None:
-        self._transport = transport
-        self._channel = transport.open_session(timeout=CONNECT_LIMIT_S)
-        for name in variables:
-            self._channel.set_environment_variable(os.fsencode(name), os.fsencode(os.environ[name]))
-        self._channel.exec_command(os.fsencode(command))
-        self._complaints = Complaints(lambda: self._channel.recv_stderr(CHUNK_BYTES))
-
-    def receive(self) -> bytes:
-        return self._channel.recv(CHUNK_BYTES)
-
-    def send(self, data: bytes) -> None:
-        try:
-            self._channel.sendall(data)
-        except (paramiko.SSHException, EOFError) as error:
-            raise ConnectionError(str(error)) from error
-
-    def end_input(self) -> None:
-        with contextlib.suppress(paramiko.SSHException, EOFError):
-            self._channel.shutdown_write()
-
-    def ending(self) -> tuple[int | None, str]:
-        self._channel.status_event.wait(1)
-        status = self._channel.exit_status
-        return status if status >= 0 else None, self._complaints.text()
-
-    def close(self) -> None:
-        self._transport.close()
+IDLE_REMARK = re.compile(
+    r"debug\d: |OpenSSH_|Authenticated to |Transferred: |Bytes per second: |Warning: Permanently added "
+)
+_ERROR_LINE = re.compile(
+    r"^(?:ssh: |channel \d+: open failed|Unable to negotiate |Bad server host key|Received disconnect "
+    r"|\S+: Permission denied \().*",
+    re.M,
+)
+# A pattern's groups fill the braces of the reason.
+_LOGIN_CAUSES = {
+    r"pam_slurm_adopt|Access denied: user .* has no active jobs": Closed(
+        "ssh-failed",
+        "Slurm's PAM module (pam_slurm_adopt) refuses the login, because you have no job on the host",
+        "Allocate the hosts with salloc or sbatch, and run mndiag inside the job without a host list.",
+    ),
+    r"(?i)password has expired|password change required|required to change your password": Closed(
+        "ssh-failed", "the account's password has expired", "Log in with `ssh HOST` and change the password."
+    ),
+    r"(?i)account has expired": Closed(
+        "ssh-failed", "the account has expired", "Ask the administrator to renew the account, or use USER@HOST."
+    ),
+    r"This account is currently not available": Closed(
+        "ssh-failed",
+        "the account's login shell is nologin",
+        "Give the account a real shell (chsh), or name another account as USER@HOST.",
+    ),
+    r"System is (booting up|going down)": Closed(
+        "ssh-failed", "the host refuses logins because it is {0}", "Wait until the host is up, and run again."
+    ),
+    r"no matching ([\w ]+) found\. Their offer: (\S+)": Closed(
+        "ssh-failed",
+        "ssh found no matching {0}; the host offers {1}",
+        "Allow one of these in your SSH configuration (KexAlgorithms, Ciphers, MACs or HostKeyAlgorithms).",
+    ),
+    r"Bad server host key: Invalid key length": Closed(
+        "ssh-failed",
+        "its RSA host key is shorter than RequiredRSASize in your SSH configuration allows",
+        "Give the host a longer key, or lower RequiredRSASize.",
+    ),
+}
+_CHECK_THE_SHELL = "Check the account's login shell and its start-up files: `ssh HOST echo ok` must print ok."
 
 
-def _private_keys(config: SshConfig, agent: paramiko.Agent) -> Iterator[paramiko.PKey]:
-    for path in map(os.path.expanduser, config.all("identityfile")):
-        # A key with a passphrase, or on a token, can only come from the agent.
-        with contextlib.suppress(OSError, ValueError, TypeError, paramiko.SSHException, paramiko.pkey.UnknownKeyType):
-            # ssh refuses a key that other users can read.
-            if not os.stat(path).st_mode & 0o077:
-                yield paramiko.PKey.from_path(path)
-    if config.get("identitiesonly") != "yes":
-        yield from agent.get_keys()
+class SshTransport(Transport):
+    """Runs each script over SSH, or directly where the login would only lead back to this user on this machine."""
+
+    idle_remark = IDLE_REMARK
+    error_line = _ERROR_LINE
+
+    def _config(self, host: Host) -> SshConfig:
+        return SshConfig(host.name, host.user, self.options.ssh_config)
+
+    def open(self, host: Host, script: str, until_logged_in: ExitStack) -> Channel:
+        needs_no_ssh = not shutil.which("ssh") and not host.user and names_this_machine(host.name)
+        if needs_no_ssh or (config := self._config(host)).is_this_login:
+            return ProcessChannel(["/bin/sh", "-c", script])
+        # paramiko is slow to import.
+        from mndiag.hosts.ssh_client import open_ssh
+
+        if config.proxy:
+            until_logged_in.enter_context(_logins_through_jump_hosts)
+        # The login shell may be any.
+        return open_ssh(config, shlex.join(["sh", "-c", script]))
+
+    def why_no_shell(self, status: int | None, complaints: str, output: str) -> Closed | None:
+        if "IDENTIFICATION HAS CHANGED" in complaints:
+            return Closed("host-key-changed", "its host key is not the one on record")
+        if "Host key verification failed" in complaints:
+            state = "revoked" if "REVOKED" in complaints else "not on record"
+            return Closed("host-key-unknown", f"its host key is {state}")
+        if cause := first_match(_LOGIN_CAUSES, without_remarks(self, f"{complaints}\n{output}")):
+            return cause
+        if self.has_failed(status, without_remarks(self, complaints)):
+            return None
+        return replace(quote_failed_login(self, status, complaints, output), remedy=_CHECK_THE_SHELL)
+
+    def remedy(self, closed: Closed, hosts: Sequence[Host]) -> str | None:
+        if closed.code != "host-key-changed":
+            return closed.remedy
+        commands = "; ".join(command for host in hosts for command in self._config(host).commands_to_forget_key())
+        if not commands:
+            return None
+        return f"Reinstalling a tray changes its key. If that is the cause, forget the old one: {commands}"
 
 
-def _log_in(transport: paramiko.Transport, config: SshConfig, known: list[list[str]]) -> bool:
-    types = {algorithm for _, kind, *_ in known for algorithm in (_RSA_ALGORITHMS if kind == "ssh-rsa" else (kind,))}
-    security = transport.get_security_options()
-    security.key_types = [algorithm for algorithm in security.key_types if algorithm in types]
-    # paramiko still offers some algorithms that ssh has retired.
-    security.ciphers = [name for name in security.ciphers if name in config.get("ciphers").split(",")]
-    security.digests = [name for name in security.digests if name in config.get("macs").split(",")]
-    security.kex = [name for name in security.kex if name in config.get("kexalgorithms").split(",")]
-    transport.auth_timeout = CONNECT_LIMIT_S
-    transport.start_client(timeout=CONNECT_LIMIT_S)
-    if base64.b64encode(transport.get_remote_server_key().asbytes()).decode() not in {line[2] for line in known}:
-        return False
-    with contextlib.closing(paramiko.Agent()) as agent:
-        for key in _private_keys(config, agent):
-            with contextlib.suppress(paramiko.AuthenticationException):
-                transport.auth_publickey(config.get("user"), key)
-            if transport.is_authenticated():
-                return True
-    return False
-
-
-def suits_paramiko(config: SshConfig) -> bool:
-    """Whether paramiko would obey all of this host's configuration."""
-    ignored = config.changed_settings() - _APPLIED_HERE - _WITHOUT_EFFECT
-    return not ignored and set(config.all("sendenv")) <= _STOCK_VARIABLES
-
-
-def _through_paramiko(config: SshConfig, command: str) -> Channel | None:
-    if not suits_paramiko(config):
-        return None
-    known = [line.split() for line in config.known_host_lines()]
-    if not known or any(len(line) < 3 or line[0].startswith("@") for line in known):
-        return None
-    address = config.get("hostname"), int(config.get("port"))
-    try:
-        connection = socket.create_connection(address, int(config.get("connecttimeout") or 0) or CONNECT_LIMIT_S)
-    except OSError as error:
-        raise Unreachable(f"cannot connect to port {address[1]}: {error.strerror or error}") from error
-    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    transport = paramiko.Transport(connection)
-    with contextlib.suppress(paramiko.SSHException, OSError, EOFError):
-        if _log_in(transport, config, known):
-            variables = [name for pattern in config.all("sendenv") for name in fnmatch.filter(os.environ, pattern)]
-            return ParamikoChannel(transport, command, variables)
-    transport.close()
-    return None
-
-
-def _ssh_command(config: SshConfig, command: str) -> list[str]:
-    # At the level INFO, ssh says why it failed and shows the host's banner, where PAM explains a refusal.
-    settings = ["BatchMode=yes", "ClearAllForwardings=yes", "RemoteCommand=none", "ControlMaster=no", "LogLevel=INFO"]
-    settings += [f"{name}={value}" for name, value in _STREAM_SETTINGS.items() if name in config.changed_settings()]
-    if not config.get("connecttimeout"):
-        settings.append(f"ConnectTimeout={CONNECT_LIMIT_S}")
-    if config.get("stricthostkeychecking") == "false":
-        # Left to itself, ssh would then log in despite a changed key.
-        settings.append("StrictHostKeyChecking=accept-new")
-    flags = ["-T", "-a", "-x"]
-    if config.get("proxyjump"):
-        # A jump host may have `LogLevel QUIET` too, and only -v is passed on to its ssh.
-        flags.append("-v")
-    options = [word for setting in settings for word in ("-o", setting)]
-    return ["ssh", *config.options, *flags, *options, "--", config.host, command]
-
-
-def open_ssh(config: SshConfig, command: str) -> Channel:
-    return _through_paramiko(config, command) or ProcessChannel(_ssh_command(config, command))
+keep_released_names(__name__)

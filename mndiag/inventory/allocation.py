@@ -1,8 +1,12 @@
-"""The share of a host's GPUs that a Slurm job was given."""
+"""The share of a host's GPUs that a scheduler's job was given."""
 
 from msgspec.structs import replace
 
+from mndiag.request.transport import TransportFacts, facts_of_old_request
 from mndiag_workloads.host_report import GpuReport, HostReport
+
+# For the released call, which states no transport.
+_UNSTATED = facts_of_old_request(via_slurm=True, slurm_gpus={}, options=())
 
 
 def _is_named(gpu: GpuReport, place: int, names: list[str]) -> bool:
@@ -10,10 +14,10 @@ def _is_named(gpu: GpuReport, place: int, names: list[str]) -> bool:
     return str(place) in names or any(name.startswith("gpu-") and uuid.startswith(name) for name in names)
 
 
-def allocated(report: HostReport, count: int | None = None) -> HostReport:
-    """The host as if it had no others. `count` is how many the job holds there, if Slurm knows.
+def allocated(report: HostReport, count: int | None = None, transport: TransportFacts = _UNSTATED) -> HostReport:
+    """The host as if it had no others. `count` is how many the job holds there, if that is known.
 
-    Slurm names them in CUDA_VISIBLE_DEVICES, by UUID or by place among those that NVML shows the step.
+    The scheduler names them in CUDA_VISIBLE_DEVICES, by UUID or by place among those that NVML shows the step.
     CUDA's own order may differ, and plays no part: from here on each is known by its UUID.
     """
     driver = report.driver
@@ -29,7 +33,8 @@ def allocated(report: HostReport, count: int | None = None) -> HostReport:
     confined = driver.denied or max(len(shown), driver.openable_gpus) < driver.gpus_on_bus
     unstarted = 0 if confined else max(driver.gpus_on_bus - len(shown), 0)
     due = max(len(gpus) + unstarted, len(names))
-    error = driver.error or (None if gpus else "the Slurm job has none there; ask for them with --gres")
+    advice = f"; ask for them with {transport.gpu_option}" if transport.gpu_option else ""
+    error = driver.error or (None if gpus else f"the {transport.job_name} has none there{advice}")
     return replace(
         report, driver=replace(driver, gpus=tuple(gpus), error=error, gpus_on_bus=due, openable_gpus=due, denied=0)
     )

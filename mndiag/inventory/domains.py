@@ -28,8 +28,10 @@ def request_for(inventory: Inventory, hosts: list[str]) -> Request:
     def theirs(names: tuple[str, ...]) -> tuple[str, ...]:
         return tuple(name for name in names if name.lower() in own)
 
-    # Under Slurm a suggested command names no hosts, so it meets all of the job's domains again.
-    reach_options = (*request.reach_options, "--per-domain") if request.via_slurm else request.reach_options
+    reach_options = request.reach_options
+    if request.transport_facts.supplies_hosts:
+        # A suggested command names no hosts, so it meets all of the job's domains again.
+        reach_options += ("--per-domain",)
     return replace(
         request,
         reach_options=reach_options,

@@ -30,8 +30,9 @@ class Inventory:
         self.request = request
         self.left_out = frozenset(left_out)
         self.as_probed = {host: reports[host] for host in request.hosts if host in reports}
+        facts = request.transport_facts
         self.reports = {
-            host: allocated(each, request.slurm_gpus.get(host)) if request.via_slurm else each
+            host: allocated(each, facts.allocated_gpus.get(host), facts) if facts.allocates_gpus else each
             for host, each in self.as_probed.items()
         }
         if request.same_gpu is not None:

@@ -1,6 +1,5 @@
 """Whether each host's driver, bindings and MPI can run the workloads."""
 
-import itertools
 from collections.abc import Iterator
 
 from msgspec.structs import replace
@@ -58,8 +57,7 @@ def _unsuited(driver: Driver) -> str | None:
 def _staging(inventory: Inventory) -> str:
     """The command that stages the hosts of this run."""
     request = inventory.request
-    ssh_config = dict(itertools.pairwise(request.reach_options)).get("--ssh-config")
-    return stage_command(inventory.active_hosts, request.users, ssh_config, request.via_slurm)
+    return stage_command(inventory.active_hosts, request.users, request.transport_facts)
 
 
 def check_software(inventory: Inventory) -> Iterator[Finding]:
@@ -78,7 +76,8 @@ def check_software(inventory: Inventory) -> Iterator[Finding]:
         # By stating the count, a user in a container or a job says that a share of the GPUs is meant.
         meant = inventory.request.expect_gpus is not None and all(reports[host].driver.gpus for host in denied.where)
         yield replace(denied, severity="warning") if meant else denied
-    held = inventory.request.slurm_gpus
+    transport = inventory.request.transport_facts
+    held, job = transport.allocated_gpus, transport.job_name
     shown = {host: len(reports[host].driver.gpus) for host in probed}
     unlike = [
         host for host in probed if held.get(host, 0) not in (0, shown[host]) and not _unlisted(reports[host].driver)
@@ -86,7 +85,7 @@ def check_software(inventory: Inventory) -> Iterator[Finding]:
     yield from per_host(
         "access-denied",
         unlike,
-        lambda host: f"the Slurm job has {counted(held[host], 'GPU')} there, but its step sees {shown[host]}",
+        lambda host: f"the {job} has {counted(held[host], 'GPU')} there, but its step sees {shown[host]}",
     )
     yield from per_host("mpi-unusable", active, lambda host: reports[host].mpi.error)
     with_mpi = [host for host in active if reports[host].mpi.error is None]
@@ -96,8 +95,8 @@ def check_software(inventory: Inventory) -> Iterator[Finding]:
     yield from differing("drivers-differ", "The driver", current, lambda host: reports[host].driver.version)
     masks = {host: mask for host in active if (mask := reports[host].cuda_mask) is not None}
     meaning = (
-        "names the Slurm job's GPUs, and no other is tested"
-        if inventory.request.via_slurm
+        f"names the {job}'s GPUs, and no other is tested"
+        if transport.allocates_gpus
         else "is ignored; all GPUs are tested"
     )
     yield from per_host("cuda-mask", masks, lambda host: f"CUDA_VISIBLE_DEVICES={quoted(masks[host])} {meaning}")

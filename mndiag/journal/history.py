@@ -100,7 +100,7 @@ class History:
                 (self.after if entry.host in self.before else self.before)[entry.host] = entry.report
             case Noted():
                 self.findings.append(entry.finding)
-                if entry.finding.code == "interrupted" and self.request.via_slurm:
+                if entry.finding.code == "interrupted" and self.request.transport_facts.ending_signals_all:
                     self._excuse_deaths()
             case LeftOut():
                 self._leave_out(entry)
@@ -145,7 +145,7 @@ class History:
         return outcome.failure.error == MISMATCH and self.left_out.isdisjoint(hosts)
 
     def _excuse_deaths(self) -> None:
-        """Slurm ends a job by signalling all its processes, so the ranks and mpirun died of that."""
+        """The scheduler ended the job by signalling all its processes, so the ranks and mpirun died of that."""
         for launch in reversed(self.launches):
             launch.incidents = [each for each in launch.incidents if each.failure.error != CRASH]
             launch.landed = replace(launch.landed, trouble=None)

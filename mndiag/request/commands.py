@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from mndiag.request.names import fold
+from mndiag.request.transport import TransportFacts
 from mndiag.request.undecodable import escaped, shell_word
 
 
@@ -11,18 +12,11 @@ def command_line(words: Iterable[str]) -> str:
     return " ".join(shell_word(escaped(word)) for word in words)
 
 
-def stage_command(
-    hosts: Iterable[str], users: Mapping[str, str | None], ssh_config: str | None, via_slurm: bool
-) -> str:
+def stage_command(hosts: Iterable[str], users: Mapping[str, str | None], transport: TransportFacts) -> str:
     """The command that stages these hosts, reaching them as this run did."""
-    if via_slurm:
-        return "mndiag stage"
     names = list(hosts)
-    if any(users.get(host) for host in names):
-        host_list = ",".join(f"{users[host]}@{host}" if users.get(host) else host for host in names)
-    else:
-        host_list = fold(names)
-    words = ["mndiag", "stage", "--hostList", host_list]
-    if ssh_config:
-        words += ["--ssh-config", ssh_config]
-    return command_line(words)
+    words = ["mndiag", "stage"]
+    if not transport.supplies_hosts:
+        entries = (f"{users[host]}@{host}" if users.get(host) else host for host in names)
+        words += ["--hostList", ",".join(entries) if any(map(users.get, names)) else fold(names)]
+    return command_line([*words, *transport.options])

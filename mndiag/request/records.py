@@ -2,8 +2,12 @@
 
 from typing import Literal
 
+from msgspec.structs import replace
+
+from mndiag.request.hostlist import Host
 from mndiag.request.parameters import NVLOOM, Parameters
 from mndiag.request.policy import Policy
+from mndiag.request.transport import TransportFacts, facts_of_old_request
 from mndiag.request.wiring import Wiring
 from mndiag_workloads.messages import START_UP_ALLOWANCE_S
 from mndiag_workloads.testcases import MIB, MOST_TIMED_COPIES, TIMED_COPIES, WARM_UP_COPIES
@@ -86,9 +90,8 @@ class Request(Record, frozen=True):
     # `mndiag inventory` moves no data.
     inventory_only: bool = False
     per_domain: bool = False
-    # The hosts are reached through srun, and only the job's GPUs count.
+    # These two are kept for the released JSON and for old journals. Read `transport_facts` instead.
     via_slurm: bool = False
-    # How many those are, on each host where Slurm knows GPUs.
     slurm_gpus: dict[str, int] = {}  # noqa: RUF012
     # From --policy. `mndiag accept` always has one, which may be empty.
     policy: Policy | None = None
@@ -104,6 +107,18 @@ class Request(Record, frozen=True):
     wiring_file: str | None = None
     # Empty outside --retest.
     needs: RetestNeeds = RetestNeeds()
+    # Journals before format 3 do not have it: see `transport_facts`.
+    transport: TransportFacts | None = None
+
+    @property
+    def transport_facts(self) -> TransportFacts:
+        """What the transport states, or what an older request implies."""
+        return self.transport or facts_of_old_request(self.via_slurm, self.slurm_gpus, self.reach_options)
+
+    def with_transport(self, facts: TransportFacts) -> "Request":
+        """This request with these facts, and with the two released fields that repeat them."""
+        via_slurm = facts.name == "slurm"
+        return replace(self, transport=facts, via_slurm=via_slurm, slurm_gpus=facts.allocated_gpus if via_slurm else {})
 
     @property
     def excluded_hosts(self) -> tuple[str, ...]:
@@ -115,6 +130,11 @@ class Request(Record, frozen=True):
     def contacted_hosts(self) -> tuple[str, ...]:
         excluded = set(self.excluded_hosts)
         return tuple(host for host in self.hosts if host not in excluded)
+
+    @property
+    def logins(self) -> tuple[Host, ...]:
+        """The contacted hosts, each with its user."""
+        return tuple(Host(name, self.users.get(name)) for name in self.contacted_hosts)
 
     @property
     def size_bytes(self) -> int:

@@ -25,7 +25,7 @@ def part(gpu: Gpu) -> Part:
 
 
 def _hosts(request: Request) -> Iterator[str]:
-    if not request.via_slurm:
+    if not request.transport_facts.supplies_hosts:
         users = request.users
         entries = (f"{users[host]}@{host}" if host in users else host for host in request.hosts)
         yield from ("--hostList", ",".join(entries) if users else fold(request.hosts))

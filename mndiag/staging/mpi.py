@@ -1,11 +1,12 @@
 """Choosing between the site's Open MPI and the wheel. All ranks of a job need the same one."""
 
-import shlex
 from collections.abc import Collection, Iterator
 
+from msgspec.structs import replace
+
 from mndiag.findings import Finding, finding
-from mndiag.hosts.reach import Reach
-from mndiag.request.commands import stage_command
+from mndiag.hosts.transport import Transport
+from mndiag.request.commands import command_line, stage_command
 from mndiag.request.names import fold
 from mndiag.staging.racks import Rack
 from mndiag.staging.wheels import HostFacts
@@ -37,16 +38,21 @@ def _describe(site_mpi: str | None) -> str:
     return f"the site's Open MPI {site_mpi}" if site_mpi else "the Open MPI that mndiag brings"
 
 
+def _command_for_whole(rack: Rack, transport: Transport) -> str:
+    """The command that stages a rack, of which the present job may hold only a part."""
+    new_job = transport.job_command(list(rack.users))
+    command = stage_command(rack.users, rack.users, replace(transport.facts(), supplies_hosts=bool(new_job)))
+    return f"{command_line(new_job)} {command}" if new_job else command
+
+
 def warn_of_mismatch(
-    staged: Collection[str], site_mpi: str | None, racks: Collection[Rack], reach: Reach
+    staged: Collection[str], site_mpi: str | None, racks: Collection[Rack], transport: Transport
 ) -> Iterator[Finding]:
     """A warning for each rack whose Open MPI the hosts just staged could not be given."""
     for rack in racks:
         hosts = [host for host in rack.users if host in staged]
         if hosts and rack.site_mpi != site_mpi:
-            command = stage_command(rack.users, rack.users, reach.ssh_config, reach.slurm is not None)
-            if reach.slurm is not None:
-                command = f"{shlex.join(['salloc', '--exclusive', f'--nodelist={fold(rack.users)}'])} {command}"
+            command = _command_for_whole(rack, transport)
             message = (
                 f"{fold(hosts)}: staged with {_describe(site_mpi)}, but {fold(rack.users.keys() - set(staged))} "
                 f"had {_describe(rack.site_mpi)} when last staged. A run needs the same one on all hosts."

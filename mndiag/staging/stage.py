@@ -14,12 +14,14 @@ from pathlib import Path
 import msgspec
 
 from mndiag.findings import Finding, finding
-from mndiag.hosts.causes import Closed, mounted_noexec, why_nothing_started
-from mndiag.hosts.channel import CHUNK_BYTES, Channel, Tail, Unreachable
-from mndiag.hosts.reach import Reach, release, start_shell
-from mndiag.hosts.session import Broken, lines_of, session_findings
+from mndiag.hosts.causes import mounted_noexec, out_of_descriptors, why_nothing_started
+from mndiag.hosts.channel import CHUNK_BYTES, Broken, Channel, Closed, Tail, Unreachable
+from mndiag.hosts.session import lines_of, session_findings
 from mndiag.hosts.shell import stager_script
+from mndiag.hosts.transport import Transport, use_transport
+from mndiag.hosts.workloads import release
 from mndiag.inventory.grouping import grouped, per_host
+from mndiag.request.hostlist import Host
 from mndiag.request.names import fold
 from mndiag.staging.mpi import choose_site_mpi, warn_of_mismatch
 from mndiag.staging.racks import RackRecord
@@ -54,7 +56,8 @@ def _flavour(facts: HostFacts, site_mpi: str | None) -> Flavour:
 class _Stager:
     """The conversation with one host."""
 
-    def __init__(self, channel: Channel) -> None:
+    def __init__(self, transport: Transport, channel: Channel) -> None:
+        self._transport = transport
         self.channel = channel
         self._lines = lines_of(channel)
 
@@ -76,19 +79,22 @@ class _Stager:
                 noise.add(line + b"\n")
         finally:
             watchdog.cancel()
-        closed = why_nothing_started(*self.channel.ending(), "staging-failed", noise.text())
+        closed = why_nothing_started(self._transport, *self.channel.ending(), "staging-failed", noise.text())
         raise Broken(closed.code, closed.reason, closed.remedy)
 
 
 class Staging:
-    def __init__(self, users: Mapping[str, str | None], reach: Reach, tell: Callable[[str], None]) -> None:
+    """Stages these hosts through the transport `reach`, and passes each step's news to `tell`."""
+
+    def __init__(self, users: Mapping[str, str | None], reach: Transport, tell: Callable[[str], None]) -> None:
         self._users = users
-        self._reach = reach
+        self._transport = reach
         self._tell = tell
         self._stagers: dict[str, _Stager] = {}
         self._facts: dict[str, HostFacts] = {}
         self._failed: dict[str, Closed] = {}
         self._done: dict[str, str] = {}
+        self._findings: list[Finding] = []
 
     def _on_each(self, hosts: list[str], action: Callable[[str], None]) -> None:
         def guarded(host: str) -> None:
@@ -97,7 +103,7 @@ class Staging:
             except Broken as broken:
                 self._failed[host] = broken.closed
             except (Unreachable, OSError) as error:
-                self._failed[host] = Closed("ssh-failed", str(error))
+                self._failed[host] = out_of_descriptors(error) or Closed("ssh-failed", str(error))
             except msgspec.DecodeError as error:
                 self._failed[host] = Closed("staging-failed", f"it is not a Linux host with glibc ({error})")
 
@@ -110,11 +116,13 @@ class Staging:
     def _greet(self, host: str) -> None:
         source = _stager_source()
         script = stager_script(
-            self._reach.python, len(source), [release(), os.environ.get("DCGM_MNDIAG_MPIRUN_PATH", "")]
+            self._transport.options.remote_python,
+            len(source),
+            [release(), os.environ.get("DCGM_MNDIAG_MPIRUN_PATH", "")],
         )
         with contextlib.ExitStack() as until_logged_in:
-            channel = start_shell(host, self._users[host], self._reach, script, until_logged_in)
-            stager = self._stagers[host] = _Stager(channel)
+            channel = self._transport.open(Host(host, self._users[host]), script, until_logged_in)
+            stager = self._stagers[host] = _Stager(self._transport, channel)
             self._facts[host] = msgspec.json.decode(stager.ask(iter([source]), _ANSWER_LIMIT_S), type=HostFacts)
 
     def _order(self, host: str, action: str, done: str, flavour: str = "", archive: Path | None = None) -> None:
@@ -162,29 +170,33 @@ class Staging:
             )
 
     def _stage(self, wheelhouse: str | None) -> Iterator[Finding]:
-        usable, record = self._usable_hosts(), RackRecord(self._reach.ssh_config)
+        usable, record = self._usable_hosts(), RackRecord(self._transport.options.ssh_config)
         racks = record.partly_covered(usable)
         site_mpi = choose_site_mpi(usable.values(), racks)
         for flavour, hosts in grouped(usable, lambda host: _flavour(usable[host], site_mpi)).items():
             yield from self._install(flavour, hosts, wheelhouse)
         if self._done:
-            yield from warn_of_mismatch(self._done, site_mpi, racks, self._reach)
+            yield from warn_of_mismatch(self._done, site_mpi, racks, self._transport)
             record.remember(self._users, site_mpi)
 
     def _undo(self) -> None:
         self._on_each(list(self._facts), lambda host: self._order(host, "remove", "nothing is staged any more"))
-        RackRecord(self._reach.ssh_config).forget(self._done)
+        RackRecord(self._transport.options.ssh_config).forget(self._done)
 
-    def carry_out(self, wheelhouse: str | None, undo: bool) -> list[Finding]:
-        findings: list[Finding] = []
+    def _work(self, wheelhouse: str | None, undo: bool) -> None:
         try:
             self._on_each(list(self._users), self._greet)
             if undo:
                 self._undo()
             else:
-                findings += self._stage(wheelhouse)
+                self._findings += self._stage(wheelhouse)
         finally:
             for stager in list(self._stagers.values()):
                 stager.channel.close()
-        findings += session_findings(self._failed, self._users, self._reach)
+
+    def carry_out(self, wheelhouse: str | None, undo: bool) -> list[Finding]:
+        """Stage the hosts, or with `undo` remove what was staged. Every host gets a finding."""
+        hosts = [Host(name, user) for name, user in self._users.items()]
+        problems = use_transport(self._transport, hosts, lambda: self._work(wheelhouse, undo), lambda: False)
+        findings = [*self._findings, *session_findings(self._failed, self._users, self._transport), *problems]
         return [*findings, *per_host("staged", [host for host in self._users if host in self._done], self._done.get)]

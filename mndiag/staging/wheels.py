@@ -11,7 +11,7 @@ from typing import Annotated
 import installer
 import msgspec
 
-from mndiag.hosts.reach import workload_files
+from mndiag.hosts.workloads import workload_files
 from mndiag.request.commands import command_line
 from mndiag_workloads.wire import Record
 

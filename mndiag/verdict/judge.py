@@ -49,6 +49,7 @@ def decide(
 def show_request(request: Request) -> dict[str, Any]:
     shown: dict[str, Any] = msgspec.to_builtins(msgspec.structs.asdict(request))
     del shown["reach_options"]
+    shown["transport"] = request.transport and request.transport.name
     return shown | {"deadline_s": request.deadline_s, "baseline": request.baseline and request.baseline.run_dir}
 
 

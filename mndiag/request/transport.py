@@ -1,0 +1,45 @@
+"""What a run's transport states about itself. Outside `mndiag.hosts`, nothing asks which transport it is."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+
+from mndiag_workloads.wire import Record
+
+
+class TransportFacts(Record, frozen=True):
+    """The facts that planning, judging and suggested commands depend on. The defaults are those of SSH."""
+
+    # As --transport takes it.
+    name: str
+    # The words with which a suggested command reaches the hosts in the same way.
+    options: tuple[str, ...] = ()
+    # The transport supplied the hosts, so a suggested command names none.
+    supplies_hosts: bool = False
+    # Every host is this machine.
+    is_local: bool = False
+    # Only the GPUs that a scheduler gave the job are tested.
+    allocates_gpus: bool = False
+    # How many those are, on each host where the scheduler knows.
+    allocated_gpus: dict[str, int] = {}  # noqa: RUF012 - msgspec copies empty defaults
+    # The end of the job signals every process on the hosts.
+    ending_signals_all: bool = False
+    # What messages call the job.
+    job_name: str = "job"
+    # The scheduler's option with which a job asks for GPUs.
+    gpu_option: str | None = None
+
+
+def facts_of_old_request(via_slurm: bool, slurm_gpus: Mapping[str, int], options: Sequence[str]) -> TransportFacts:
+    """The facts of a request that does not state them. Such a request does not say whether its hosts were local."""
+    if via_slurm:
+        return TransportFacts(
+            "slurm",
+            supplies_hosts=True,
+            allocates_gpus=True,
+            allocated_gpus=dict(slurm_gpus),
+            ending_signals_all=True,
+            job_name="Slurm job",
+            gpu_option="--gres",
+        )
+    ssh_config = dict(itertools.pairwise(options)).get("--ssh-config")
+    return TransportFacts("ssh", ("--ssh-config", ssh_config) if ssh_config else ())
