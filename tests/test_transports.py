@@ -25,7 +25,7 @@ from mndiag.hosts.transport import Transport, TransportOptions, use_transport
 from mndiag.request.commands import stage_command
 from mndiag.request.hostlist import Host
 from mndiag.request.records import Request
-from tests.command import MARK, pairs, wait_for, write_scenario
+from tests.command import MARK, Command, pairs, wait_for, write_scenario
 from tests.transport_contract import CHECKS
 
 ROOT = Path(__file__).parent.parent
@@ -234,6 +234,15 @@ def test_too_few_descriptors_are_named_as_the_cause(mndiag, tmp_path, limit):
     run = mndiag("inventory", "--simulate", rack, "-j", prefix=["prlimit", f"--nofile={limit}"])
     assert (run.status, run.codes("error"), run.result["drain"]) == (249, ["too-few-files"], ""), run.stdout
     assert "ulimit -n" in run.finding("too-few-files")["remedy"]
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("limit", range(10, 16))
+def test_too_few_descriptors_are_not_blamed_on_ssh(rig, tmp_path, limit):
+    words = "inventory", "--hostList", "node[01-03]", "--ssh-config", rig.config, "-j"
+    prefix = [*rig.hub.prefix(tmp_path), "prlimit", f"--nofile={limit}"]
+    run = Command(tmp_path, *words, prefix=prefix, mark=rig.mark).finish()
+    assert (run.status, run.codes("error")) == (249, ["too-few-files"]), run.result["findings"]
 
 
 def test_the_command_raises_its_own_soft_limit(mndiag, tmp_path):

@@ -4,6 +4,7 @@ from typing import Literal
 
 from msgspec.structs import replace
 
+from mndiag.request.diagnostics import DiagnosticRequest
 from mndiag.request.hostlist import Host
 from mndiag.request.parameters import NVLOOM, Parameters
 from mndiag.request.policy import Policy
@@ -107,6 +108,8 @@ class Request(Record, frozen=True):
     wiring_file: str | None = None
     # Empty outside --retest.
     needs: RetestNeeds = RetestNeeds()
+    # Those that run after the copies, or in place of them. Each keeps its own parameters here.
+    diagnostics: tuple[DiagnosticRequest, ...] = ()
     # Journals before format 3 do not have it: see `transport_facts`.
     transport: TransportFacts | None = None
 
@@ -119,6 +122,15 @@ class Request(Record, frozen=True):
         """This request with these facts, and with the two released fields that repeat them."""
         via_slurm = facts.name == "slurm"
         return replace(self, transport=facts, via_slurm=via_slurm, slurm_gpus=facts.allocated_gpus if via_slurm else {})
+
+    @property
+    def has_copies(self) -> bool:
+        """Whether `bandwidth` is among the run's diagnostics."""
+        return bool(self.parameters.testcases)
+
+    @property
+    def needs_fabric(self) -> bool:
+        return self.has_copies or any(each.needs.fabric for each in self.diagnostics)
 
     @property
     def excluded_hosts(self) -> tuple[str, ...]:
@@ -162,9 +174,10 @@ class Request(Record, frozen=True):
     def deadline_s(self) -> int:
         """For all launches together."""
         parameters = self.parameters
+        seconds = parameters.time_to_run_s + sum(each.needs.seconds for each in self.diagnostics)
         if self.is_acceptance:
-            return parameters.time_to_run_s + parameters.soak_s + START_UP_ALLOWANCE_S
-        return parameters.time_to_run_s + (0 if parameters.all_pairs else START_UP_ALLOWANCE_S)
+            return seconds + parameters.soak_s + START_UP_ALLOWANCE_S
+        return seconds + (0 if parameters.all_pairs else START_UP_ALLOWANCE_S)
 
     def timed_copies(self, soaking: bool = False) -> int:
         """A soak's samples are long, so that the links are seldom idle."""
@@ -183,6 +196,8 @@ class Request(Record, frozen=True):
 
     @property
     def reason_to_skip(self) -> str | None:
+        if not self.has_copies:
+            return None
         if self.parameters.size_mib == 0:
             return f"{'buffer_size' if self.parameters.run == NVLOOM else 'bufferSize'}=0 moves no data."
         if self.parameters.target_pairs == 0:
