@@ -1,5 +1,6 @@
 """The transports: one contract for all, the choice of one, and a transport from outside the package."""
 
+import errno
 import json
 import os
 import shlex
@@ -20,8 +21,9 @@ from mndiag.findings import Refusal
 from mndiag.hosts.channel import Broken, Unreachable
 from mndiag.hosts.choice import make_transport
 from mndiag.hosts.fleet import start_agents
+from mndiag.hosts.lifecycle import use_transport
 from mndiag.hosts.session import Closed, session_findings
-from mndiag.hosts.transport import Transport, TransportOptions, use_transport
+from mndiag.hosts.transport import Transport, TransportOptions
 from mndiag.request.commands import stage_command
 from mndiag.request.hostlist import Host
 from mndiag.request.records import Request
@@ -232,8 +234,14 @@ def test_a_host_that_cannot_be_opened_gets_a_finding_and_nothing_is_printed(capf
 def test_too_few_descriptors_are_named_as_the_cause(mndiag, tmp_path, limit):
     rack = write_scenario(tmp_path, hosts="n[01-12]", gpus_per_host=1)
     run = mndiag("inventory", "--simulate", rack, "-j", prefix=["prlimit", f"--nofile={limit}"])
-    assert (run.status, run.codes("error"), run.result["drain"]) == (249, ["too-few-files"], ""), run.stdout
-    assert "ulimit -n" in run.finding("too-few-files")["remedy"]
+    assert (run.status, set(run.codes("error")), run.result["drain"]) == (249, {"too-few-files"}, ""), run.stdout
+    assert all("ulimit -n" in each["remedy"] for each in run.result["findings"] if each["severity"] == "error")
+
+
+def test_too_few_descriptors_for_the_run_itself():
+    assert Failing(work=OSError(errno.EMFILE, "Too many open files")).use() == ["too-few-files"]
+    with pytest.raises(OSError, match="other"):
+        Failing(work=OSError(errno.EIO, "other")).use()
 
 
 @pytest.mark.exhaustive
@@ -242,7 +250,7 @@ def test_too_few_descriptors_are_not_blamed_on_ssh(rig, tmp_path, limit):
     words = "inventory", "--hostList", "node[01-03]", "--ssh-config", rig.config, "-j"
     prefix = [*rig.hub.prefix(tmp_path), "prlimit", f"--nofile={limit}"]
     run = Command(tmp_path, *words, prefix=prefix, mark=rig.mark).finish()
-    assert (run.status, run.codes("error")) == (249, ["too-few-files"]), run.result["findings"]
+    assert (run.status, set(run.codes("error"))) == (249, {"too-few-files"}), run.result["findings"]
 
 
 def test_the_command_raises_its_own_soft_limit(mndiag, tmp_path):

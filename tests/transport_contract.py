@@ -23,9 +23,10 @@ import pytest
 from mndiag.hosts.causes import why_nothing_started
 from mndiag.hosts.choice import make_transport
 from mndiag.hosts.fleet import start_agents
+from mndiag.hosts.lifecycle import use_transport
 from mndiag.hosts.session import Closed
 from mndiag.hosts.shell import agent_script
-from mndiag.hosts.transport import TransportOptions, use_transport
+from mndiag.hosts.transport import TransportOptions
 from mndiag.request.hostlist import Host
 from mndiag.request.transport import TransportFacts
 from mndiag_workloads.messages import Begin, Farewell, Welcome

@@ -16,7 +16,7 @@ from mndiag.execution.progress import Progress
 from mndiag.execution.run import Access, Run
 from mndiag.execution.signals import Interruption
 from mndiag.findings import Finding, Refusal, finding
-from mndiag.hosts.transport import use_transport
+from mndiag.hosts.lifecycle import use_transport
 from mndiag.inventory.domains import check_between_domains, divide
 from mndiag.journal.entries import FORMAT, Divided, Domain, Ended, Entry, Noted, Opened
 from mndiag.journal.folder import RESULT, RunFolder, read_history, record

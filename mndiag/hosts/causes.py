@@ -1,9 +1,6 @@
 """Why a command did not start on a host, or ended early: the cause and its cure, from all that was printed."""
 
-import errno
-import os
 import re
-import resource
 
 from mndiag.hosts.channel import Closed
 from mndiag.hosts.shell import GAVE_UP, OLDEST_PYTHON, STARTED
@@ -125,16 +122,3 @@ def why_the_agent_ended(transport: Transport, complaints: str) -> Closed:
     if cause := first_match(_STORAGE_CAUSES, said):
         return Closed("host-lost", f"its agent stopped because {cause.reason}", f"{cause.remedy}, and run again.")
     return Closed("host-lost", said or "its agent or its connection ended")
-
-
-def out_of_descriptors(error: BaseException) -> Closed | None:
-    """Explain an error that the head's limit on open files caused. None for any other error."""
-    if isinstance(error, OSError) and error.errno == errno.EMFILE:
-        is_the_limit = True
-    else:
-        # The dynamic loader gives no error number.
-        is_the_limit = isinstance(error, ImportError) and os.strerror(errno.EMFILE) in str(error)
-    if not is_the_limit:
-        return None if error.__cause__ is None else out_of_descriptors(error.__cause__)
-    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-    return Closed("too-few-files", f"not contacted, because the head may have only {limit:,} files open at once")

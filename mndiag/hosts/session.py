@@ -13,6 +13,7 @@ from mndiag import __version__
 from mndiag.findings import Finding, finding
 from mndiag.hosts import causes
 from mndiag.hosts.channel import Broken, Channel, Closed, Tail, Unreachable
+from mndiag.hosts.descriptors import out_of_descriptors
 from mndiag.hosts.old_calls import UNSTATED_TRANSPORT
 from mndiag.hosts.transport import Transport
 from mndiag.inventory.grouping import grouped
@@ -53,7 +54,7 @@ def session_findings(
 
 
 def _why_the_thread_failed(error: Exception) -> Closed:
-    if closed := causes.out_of_descriptors(error):
+    if closed := out_of_descriptors(error):
         return closed
     if isinstance(error, Unreachable):
         return Closed("ssh-failed", str(error))

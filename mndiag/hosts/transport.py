@@ -5,8 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 
-from mndiag.findings import Finding, finding
-from mndiag.hosts.channel import Channel, Closed, Unreachable
+from mndiag.hosts.channel import Channel, Closed
 from mndiag.request.hostlist import Host
 from mndiag.request.transport import TransportFacts
 from mndiag.request.undecodable import escaped
@@ -117,23 +116,3 @@ class Transport(ABC):
     def job_command(self, hosts: Sequence[str]) -> tuple[str, ...]:
         """The words to put before a command so that it runs in a new job on these hosts, if there are any."""
         return ()
-
-
-def use_transport(
-    transport: Transport, hosts: Sequence[Host], work: Callable[[], None], is_cancelled: Callable[[], bool]
-) -> list[Finding]:
-    """Do the work between the transport's set-up and its clean-up, and return what went wrong in those two."""
-    findings = []
-    try:
-        transport.set_up(hosts, is_cancelled)
-    except Unreachable as error:
-        findings.append(finding("transport-failed", f"The {transport.name} transport could not be set up: {error}."))
-    else:
-        work()
-    finally:
-        try:
-            transport.clean_up()
-        except Unreachable as error:
-            message = f"The {transport.name} transport could not clean up: {error}."
-            findings.append(finding("cleanup-unconfirmed", message, remedy="Remove what is left by hand."))
-    return findings

@@ -14,11 +14,13 @@ from pathlib import Path
 import msgspec
 
 from mndiag.findings import Finding, finding
-from mndiag.hosts.causes import mounted_noexec, out_of_descriptors, why_nothing_started
+from mndiag.hosts.causes import mounted_noexec, why_nothing_started
 from mndiag.hosts.channel import CHUNK_BYTES, Broken, Channel, Closed, Tail, Unreachable
+from mndiag.hosts.descriptors import out_of_descriptors
+from mndiag.hosts.lifecycle import use_transport
 from mndiag.hosts.session import lines_of, session_findings
 from mndiag.hosts.shell import stager_script
-from mndiag.hosts.transport import Transport, use_transport
+from mndiag.hosts.transport import Transport
 from mndiag.hosts.workloads import release
 from mndiag.inventory.grouping import grouped, per_host
 from mndiag.request.hostlist import Host
