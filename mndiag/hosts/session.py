@@ -10,17 +10,16 @@ from collections.abc import Callable, Iterator, Mapping
 import msgspec
 
 from mndiag import __version__
-from mndiag.findings import Finding, finding
+from mndiag.findings import Finding, with_command
 from mndiag.hosts import causes
 from mndiag.hosts.channel import Broken, Channel, Closed, Tail, Unreachable
 from mndiag.hosts.descriptors import out_of_descriptors
 from mndiag.hosts.old_calls import UNSTATED_TRANSPORT
-from mndiag.hosts.transport import Transport
-from mndiag.inventory.grouping import grouped
+from mndiag.hosts.transport import Remedy, Transport
+from mndiag.inventory.grouping import grouped, host_finding
 from mndiag.released import keep_released_names
 from mndiag.request.commands import stage_command
 from mndiag.request.hostlist import Host
-from mndiag.request.names import fold
 from mndiag_workloads.messages import HEARTBEAT_S, Heartbeat, Order, Report
 from mndiag_workloads.wire import GREETING, MAX_REPORT_BYTES, encode
 
@@ -47,10 +46,12 @@ def session_findings(
     for ending, hosts in grouped(sorted(closed), closed.__getitem__).items():
         remedy, reason = reach.remedy(ending, [Host(host, users.get(host)) for host in hosts]), ending.reason
         if ending.code == "workloads-missing":
-            command = stage_command(hosts, users, reach.facts())
-            remedy = remedy or f"Name their Python with --remote-python, or install the workloads there: {command}"
+            if not remedy.text:
+                advice = "Name their Python with --remote-python, or install the workloads there:"
+                remedy = Remedy(advice, stage_command(hosts, users, reach.facts()))
             reason = f"mndiag's workloads did not start: {reason}"
-        yield finding(ending.code, f"{fold(hosts)}: {reason}.", hosts, remedy)
+        found = host_finding(ending.code, hosts, f"{reason}.", remedy.text)
+        yield with_command(found, found.remedy, remedy.command) if remedy.command else found
 
 
 def _why_the_thread_failed(error: Exception) -> Closed:

@@ -10,7 +10,7 @@ from contextlib import ExitStack
 
 from mndiag.findings import Refusal
 from mndiag.hosts.channel import Channel, Closed, ProcessChannel
-from mndiag.hosts.transport import Transport, TransportOptions
+from mndiag.hosts.transport import Remedy, Transport, TransportOptions
 from mndiag.request.hostlist import Host, parse_host_list
 from mndiag.request.names import fold
 
@@ -31,6 +31,7 @@ IDLE_REMARK = re.compile(r"srun: (error: .*: Exited with exit code|.* cpu bindin
 _STEP_OPTIONS = (
     "--overlap", "--whole", "--cpu-bind=none", "--mpi=none", "--export=ALL", "--job-name=mndiag", "--chdir=/",
 )  # fmt: skip
+_CHECK_SRUN = "Make `srun -N1 -n1 -w HOST --overlap true` work in this allocation, or name the hosts to use SSH."
 _ANSWER_LIMIT_S = 60
 _STEP_WAIT_S = 10
 _MOST_GPUS = 32
@@ -193,10 +194,10 @@ class SlurmTransport(Transport):
     def why_the_job_ended(self, complaints: str) -> str | None:
         return why_the_job_ended(complaints)
 
-    def remedy(self, closed: Closed, hosts: Sequence[Host]) -> str | None:
+    def remedy(self, closed: Closed, hosts: Sequence[Host]) -> Remedy:
         if closed.code == "ssh-failed":
-            return "Make `srun -N1 -n1 -w HOST --overlap true` work in this allocation, or name the hosts to use SSH."
-        return closed.remedy
+            return Remedy(_CHECK_SRUN)
+        return Remedy(closed.remedy)
 
     def job_command(self, hosts: Sequence[str]) -> tuple[str, ...]:
         return "salloc", "--exclusive", f"--nodelist={fold(hosts)}"

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from mndiag.hosts.causes import first_match, quote_failed_login, without_remarks
 from mndiag.hosts.channel import Channel, Closed, ProcessChannel
 from mndiag.hosts.ssh_config import SshConfig, names_this_machine
-from mndiag.hosts.transport import Transport
+from mndiag.hosts.transport import Remedy, Transport
 from mndiag.released import keep_released_names
 from mndiag.request.hostlist import Host
 
@@ -95,13 +95,13 @@ class SshTransport(Transport):
             return None
         return replace(quote_failed_login(self, status, complaints, output), remedy=_CHECK_THE_SHELL)
 
-    def remedy(self, closed: Closed, hosts: Sequence[Host]) -> str | None:
+    def remedy(self, closed: Closed, hosts: Sequence[Host]) -> Remedy:
         if closed.code != "host-key-changed":
-            return closed.remedy
+            return Remedy(closed.remedy)
         commands = "; ".join(command for host in hosts for command in self._config(host).commands_to_forget_key())
         if not commands:
-            return None
-        return f"Reinstalling a tray changes its key. If that is the cause, forget the old one: {commands}"
+            return Remedy()
+        return Remedy("Reinstalling a tray changes its key. If that is the cause, forget the old one:", commands)
 
 
 keep_released_names(__name__)

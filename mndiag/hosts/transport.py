@@ -20,6 +20,14 @@ class TransportOptions(Record, frozen=True):
     remote_python: str | None = None
 
 
+class Remedy(Record, frozen=True):
+    """The next step after a failure. Without a text, the finding has its code's usual remedy."""
+
+    text: str | None = None
+    # A command to paste, which follows the text.
+    command: str | None = None
+
+
 class Transport(ABC):
     """Starts a shell script on a host. Only `open` must be written; all else has a default.
 
@@ -107,11 +115,11 @@ class Transport(ABC):
         """Why a channel ended, if the cause was the end of the whole job and not the host."""
         return None
 
-    def remedy(self, closed: Closed, hosts: Sequence[Host]) -> str | None:
-        """The next step for hosts whose sessions ended in this way. None stands for the code's usual remedy."""
+    def remedy(self, closed: Closed, hosts: Sequence[Host]) -> Remedy:
+        """The next step for hosts whose sessions ended in this way."""
         if closed.code == "ssh-failed" and closed.remedy is None:
-            return f"Check that the {self.name} transport can start a command there, then run again."
-        return closed.remedy
+            return Remedy(f"Check that the {self.name} transport can start a command there, then run again.")
+        return Remedy(closed.remedy)
 
     def job_command(self, hosts: Sequence[str]) -> tuple[str, ...]:
         """The words to put before a command so that it runs in a new job on these hosts, if there are any."""

@@ -13,7 +13,8 @@ from mndiag.inventory.grouping import grouped
 from mndiag.reports.dcgmi import is_inventory
 from mndiag.reports.outage import OUTAGE, as_untested
 from mndiag.reports.text import SIMULATED, printable
-from mndiag.request.names import host_of
+from mndiag.reports.trials import TrialSummary, outcome_counts, summarise
+from mndiag.request.names import host_of, listed
 from mndiag.result.records import Culprit, GpuResult, Result, Transfer
 from mndiag_workloads.selftest.check import Check
 
@@ -104,6 +105,17 @@ def _testcase(transfers: list[Transfer], complete: bool) -> _Outcome:
     return _Outcome("passed" if worst == "Pass" else "skipped", lines)
 
 
+def _trials(summary: TrialSummary) -> _Outcome:
+    examples = [each for each in summary.results if each.status == summary.status != "Pass"][:_MOST_OF_A_PART]
+    lines = [f"{outcome_counts(summary.results)}.", *(f"On {listed(each.members)}: {each.reason}" for each in examples)]
+    lines += [f"{metric.name}: {metric.spread}" for metric in summary.metrics]
+    if summary.status == "Fail":
+        return _Outcome("failure", lines, "trial-failed")
+    if summary.status == "Not Run":
+        return _Outcome("error", lines, "untested")
+    return _Outcome("passed" if summary.status == "Pass" else "skipped", lines)
+
+
 def _soak(result: Result, culprits: dict[Finding, Culprit]) -> _Outcome:
     if faults := [found for found, each in culprits.items() if each.began_s is not None and _is_hardware(found)]:
         return _Outcome("failure", _told(faults, culprits, _MOST_OF_A_RUN), faults[0].code)
@@ -161,6 +173,8 @@ def _cases(result: Result) -> Iterator[_Case]:
         yield _Case("run", "soak", _soak(result, culprits))
     for name, transfers in grouped(result.transfers, lambda each: each.testcase).items():
         yield _Case("testcases", name, _testcase(transfers, result.complete))
+    for summary in summarise(result.trials):
+        yield _Case("trials", f"{summary.diagnostic} {summary.name}", _trials(summary))
     yield from _gpus(result, culprits)
     yield from _checks(result.selftest or ())
 
@@ -182,7 +196,7 @@ def _by_rack(result: Result) -> Iterator[tuple[str | None, Result]]:
     for number, domain in enumerate(result.domains):
         own = {key: getattr(domain, key) for key in ("run_dir", "status", "exit_status", "complete", "pairs", "drain")}
         own |= {"gpus": tuple(gpus.get(number, ())), "transfers": tuple(transfers.get(number, ()))}
-        own |= {"findings": tuple(findings[number]), "soak": domain.soak, "seconds": None}
+        own |= {"findings": tuple(findings[number]), "soak": domain.soak, "seconds": None, "trials": ()}
         yield domain.name, replace(result, **own, culprits=tuple(filter(None, map(culprits.get, findings[number]))))
 
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 
 from msgspec.structs import replace
 
-from mndiag.findings import Finding, finding
+from mndiag.findings import Finding, finding, with_command
 from mndiag.hosts.transport import Transport
 from mndiag.request.commands import command_line, stage_command
 from mndiag.request.names import fold
@@ -57,4 +57,5 @@ def warn_of_mismatch(
                 f"{fold(hosts)}: staged with {_describe(site_mpi)}, but {fold(rack.users.keys() - set(staged))} "
                 f"had {_describe(rack.site_mpi)} when last staged. A run needs the same one on all hosts."
             )
-            yield finding("mpi-unusable", message, hosts, f"Stage the whole rack together: {command}", "warning")
+            found = finding("mpi-unusable", message, hosts, severity="warning")
+            yield with_command(found, "Stage the whole rack together:", command)

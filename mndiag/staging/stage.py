@@ -13,7 +13,7 @@ from pathlib import Path
 
 import msgspec
 
-from mndiag.findings import Finding, finding
+from mndiag.findings import Finding, with_command
 from mndiag.hosts.causes import mounted_noexec, why_nothing_started
 from mndiag.hosts.channel import CHUNK_BYTES, Broken, Channel, Closed, Tail, Unreachable
 from mndiag.hosts.descriptors import out_of_descriptors
@@ -22,7 +22,7 @@ from mndiag.hosts.session import lines_of, session_findings
 from mndiag.hosts.shell import stager_script
 from mndiag.hosts.transport import Transport
 from mndiag.hosts.workloads import release
-from mndiag.inventory.grouping import grouped, per_host
+from mndiag.inventory.grouping import grouped, host_finding, per_host
 from mndiag.request.hostlist import Host
 from mndiag.request.names import fold
 from mndiag.staging.mpi import choose_site_mpi, warn_of_mismatch
@@ -163,8 +163,8 @@ class Staging:
                 archive = build_archive(flavour, wheelhouse, Path(folder))
             except NoWheels as error:
                 command = filling_command(flavour, wheelhouse or "wheels")
-                remedy = f"On a machine with internet, fill a folder for --wheelhouse: {command}"
-                yield finding("no-wheels", f"{fold(wanting)}: no wheels for {flavour.name}: {error}", wanting, remedy)
+                found = host_finding("no-wheels", wanting, f"no wheels for {flavour.name}: {error}")
+                yield with_command(found, "On a machine with internet, fill a folder for --wheelhouse:", command)
                 return
             self._tell(f"sending {archive.stat().st_size / 1e6:.0f} MB to {fold(wanting)}")
             self._on_each(
