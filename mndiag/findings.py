@@ -42,6 +42,8 @@ class FindingData(Record, frozen=True):
 
 
 class Finding(Record, frozen=True):
+    """One thing that mndiag has to say about a run. Its `code` is stable, and its wording is not."""
+
     code: str
     severity: Severity
     where: tuple[str, ...]
@@ -250,6 +252,10 @@ def finding(
 def with_command(found: Finding, advice: str, command: str) -> Finding:
     """The finding with a new remedy: the advice, and then a command to paste."""
     return replace(found, remedy=f"{advice} {command}", command=command)
+
+
+def with_mpirun_status(found: Finding, status: int | None) -> Finding:
+    return found if status is None else replace(found, data=replace(found.data, mpirun_status=status))
 
 
 def statuses(findings: Iterable[Finding]) -> set[Exit]:
