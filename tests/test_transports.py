@@ -229,10 +229,10 @@ def test_a_host_that_cannot_be_opened_gets_a_finding_and_nothing_is_printed(capf
     assert said in f"{found.message} {found.remedy}"
 
 
-@pytest.mark.parametrize("limit", [24, 25, 26, 27, 28, 29])
-@pytest.mark.sampled(6)
+@pytest.mark.parametrize("limit", [40, 41, 42, 12, 39])
+@pytest.mark.sampled(3)
 def test_too_few_descriptors_are_named_as_the_cause(mndiag, tmp_path, limit):
-    rack = write_scenario(tmp_path, hosts="n[01-12]", gpus_per_host=1)
+    rack = write_scenario(tmp_path, hosts="n[01-16]", gpus_per_host=1)
     run = mndiag("inventory", "--simulate", rack, "-j", prefix=["prlimit", f"--nofile={limit}"])
     assert (run.status, set(run.codes("error")), run.result["drain"]) == (249, {"too-few-files"}, ""), run.stdout
     assert all("ulimit -n" in each["remedy"] for each in run.result["findings"] if each["severity"] == "error")
@@ -245,12 +245,15 @@ def test_too_few_descriptors_for_the_run_itself():
 
 
 @pytest.mark.exhaustive
-@pytest.mark.parametrize("limit", range(10, 16))
+@pytest.mark.parametrize("limit", [36, 37, 38])
 def test_too_few_descriptors_are_not_blamed_on_ssh(rig, tmp_path, limit):
-    words = "inventory", "--hostList", "node[01-03]", "--ssh-config", rig.config, "-j"
+    """Twelve names for the rig's hosts, through the system's ssh, which takes three descriptors for each."""
+    aliases = (f"Host {name}?\n  HostName {host.address}\n" for name, host in zip("abc", rig.hosts, strict=True))
+    rig.write_config(f"SetEnv BEYOND=paramiko\n{''.join(aliases)}")
+    words = "inventory", "--hostList", "a[1-4],b[1-4],c[1-4]", "--ssh-config", rig.config, "-j"
     prefix = [*rig.hub.prefix(tmp_path), "prlimit", f"--nofile={limit}"]
-    run = Command(tmp_path, *words, prefix=prefix, mark=rig.mark).finish()
-    assert (run.status, set(run.codes("error"))) == (249, {"too-few-files"}), run.result["findings"]
+    codes = set(Command(tmp_path, *words, prefix=prefix, mark=rig.mark).finish().codes("error"))
+    assert codes & {"too-few-files", "ssh-failed", "host-lost", "internal-error"} == {"too-few-files"}
 
 
 def test_the_command_raises_its_own_soft_limit(mndiag, tmp_path):

@@ -4,7 +4,11 @@ import errno
 import os
 import resource
 
+from mndiag.findings import Finding, counted, finding
 from mndiag.hosts.channel import Closed
+
+# For the journal, the logs and starting a command.
+_OWN_FILES = 24
 
 
 def _is_the_limit(error: BaseException) -> bool:
@@ -22,3 +26,12 @@ def out_of_descriptors(error: BaseException) -> Closed | None:
         return None
     limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
     return Closed("too-few-files", f"the head reached its limit of {limit:,} open files")
+
+
+def check_descriptors(host_count: int) -> list[Finding]:
+    """Refuse a limit under which no transport could work. A host takes one descriptor at least, and three at most."""
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    if limit == resource.RLIM_INFINITY or limit >= _OWN_FILES + host_count:
+        return []
+    need = f"a run on {counted(host_count, 'host')} needs up to {_OWN_FILES + 3 * host_count:,}"
+    return [finding("too-few-files", f"The head may have only {limit:,} files open, and {need}.")]

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from mndiag.findings import Finding, finding
 from mndiag.hosts.channel import Unreachable
-from mndiag.hosts.descriptors import out_of_descriptors
+from mndiag.hosts.descriptors import check_descriptors, out_of_descriptors
 from mndiag.hosts.transport import Transport
 from mndiag.request.hostlist import Host
 
@@ -13,7 +13,8 @@ def use_transport(
     transport: Transport, hosts: Sequence[Host], work: Callable[[], None], is_cancelled: Callable[[], bool]
 ) -> list[Finding]:
     """Set the transport up, do the work, and always clean up. Returns the problems that concern no one host."""
-    findings = []
+    if findings := check_descriptors(len(hosts)):
+        return findings
     try:
         findings += _set_up(transport, hosts, is_cancelled)
         if not findings:
