@@ -32,8 +32,9 @@ class Job(NamedTuple):
 def _transport_class(name: str) -> type[Transport]:
     try:
         found: object = TRANSPORTS.find(name)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise Refusal("bad-parameter", f"The transport {quoted(name)} cannot be loaded: {error}.") from error
+    except Refusal as refusal:
+        # The registry's own code has a remedy that is about diagnostics.
+        raise Refusal("bad-parameter", f"The transport {refusal}") from refusal
     if found is None:
         names = TRANSPORTS.names()
         message = f"Unknown transport {quoted(name)}.{suggestion(name, names)} Accepted: {', '.join(names)}."
