@@ -6,11 +6,12 @@ bystanders, and one dead rank takes others with it. A doubtful copy is run again
 
 from collections import defaultdict
 from collections.abc import Collection
-from typing import NamedTuple
+from functools import cached_property
 
 from mndiag.journal.history import History, LaunchHistory
 from mndiag_workloads.messages import CRASH, HANG, STOPPED, WAIVED, Failure, Incident
 from mndiag_workloads.testcases import BY_NAME, Copy
+from mndiag_workloads.wire import Record
 
 # Errors that speak of the host's software or configuration, not of its hardware.
 _SET_UP_ERRORS = frozenset(
@@ -40,7 +41,9 @@ def ends_launch(failure: Failure) -> bool:
     return failure.error in (HANG, CRASH)
 
 
-class Attempt(NamedTuple):
+class Attempt(Record, frozen=True, gc=False):
+    """One run of a copy, and how it ended."""
+
     copy: Copy
     launch: int
     alone: bool
@@ -54,6 +57,8 @@ class Evidence:
     def __init__(self, history: History) -> None:
         self.history = history
         self.attempts: list[Attempt] = []
+        # Those of them that did not pass, in doubt or not.
+        self.failed_attempts: list[Attempt] = []
         # The attempt that settled each copy: a pass, or a failure beyond doubt.
         self.settled: dict[int, Attempt] = {}
         # Failures outside any copy, by launch: those that only their own GPU can account for, and
@@ -93,8 +98,9 @@ class Evidence:
         failures = {each.copy: each.failure for each in launch.outcomes if each.failure is not None}
         incidents = self._telling_incidents(number, launch)
         # A rank that was lost just after its copy had been verified was, for all purposes, idle.
-        passed = {each.copy for each in launch.outcomes if each.failure is None}
-        incidents = [Incident(each.failure) if each.copy in passed else each for each in incidents]
+        if incidents:
+            passed = {each.copy for each in launch.outcomes if each.failure is None}
+            incidents = [Incident(each.failure) if each.copy in passed else each for each in incidents]
         for incident in incidents:
             if incident.copy is not None:
                 failures.setdefault(incident.copy, incident.failure)
@@ -107,15 +113,10 @@ class Evidence:
 
         for outcome in launch.outcomes:
             if outcome.failure is None:
-                self._add(
-                    Attempt(
-                        copies[outcome.copy],
-                        number,
-                        outcome.copy in launch.alone,
-                        outcome.gb_per_s,
-                        latency_ns=outcome.latency_ns,
-                    )
-                )
+                copy, alone = copies[outcome.copy], outcome.copy in launch.alone
+                attempt = Attempt(copy, number, alone, outcome.gb_per_s, None, False, outcome.latency_ns)
+                self.attempts.append(attempt)
+                self.settled[copy.id] = attempt
         for copy_id, failure in failures.items():
             copy, alone = copies[copy_id], copy_id in launch.alone
             if failure.error == CRASH:
@@ -131,7 +132,7 @@ class Evidence:
                 shared |= BY_NAME[copy.testcase].shape == "soak" and not alone
                 doubtful |= shared and failure.error != WAIVED and not is_set_up(failure)
             doubtful = doubtful and not (alone and copy_id in self._doubted)
-            self._add(Attempt(copy, number, alone, None, failure, doubtful))
+            self._add_failed(Attempt(copy, number, alone, None, failure, doubtful))
         if first_dead is not None and first_dead.copy is not None:
             self._crashed.update(copies[first_dead.copy].ends)
 
@@ -145,16 +146,21 @@ class Evidence:
             else:
                 self.collateral.append((number, failure))
 
-    def _add(self, attempt: Attempt) -> None:
+    def _add_failed(self, attempt: Attempt) -> None:
         self.attempts.append(attempt)
+        self.failed_attempts.append(attempt)
         if attempt.doubtful:
             self._doubted.add(attempt.copy.id)
         else:
             self.settled[attempt.copy.id] = attempt
 
-    def failures(self) -> list[Attempt]:
-        """Beyond doubt."""
+    @cached_property
+    def _failures(self) -> list[Attempt]:
         return [attempt for attempt in self.settled.values() if attempt.failure and attempt.failure.error != WAIVED]
+
+    def failures(self) -> list[Attempt]:
+        """The attempts that failed beyond doubt."""
+        return list(self._failures)
 
     def passes(self) -> list[Attempt]:
         return [attempt for attempt in self.settled.values() if attempt.failure is None]
@@ -168,7 +174,7 @@ class Evidence:
 
         return {
             each.launch
-            for each in self.attempts
+            for each in self.failed_attempts
             if each.failure
             and (
                 ((each.failure.sticky or (each.doubtful and each.copy.engine == "multicast")) and came_back(each))
@@ -177,7 +183,7 @@ class Evidence:
         }
 
     def cleared_doubts(self) -> list[Attempt]:
-        doubts = (each for each in self.attempts if each.doubtful)
+        doubts = (each for each in self.failed_attempts if each.doubtful)
         return [each for each in doubts if (settled := self.settled.get(each.copy.id)) and not settled.failure]
 
     def load_failures(self) -> list[Attempt]:
@@ -195,4 +201,4 @@ class Evidence:
         ]
 
     def open_doubts(self) -> list[Attempt]:
-        return [attempt for attempt in self.attempts if attempt.doubtful and attempt.copy.id not in self.settled]
+        return [each for each in self.failed_attempts if each.doubtful and each.copy.id not in self.settled]

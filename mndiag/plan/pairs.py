@@ -134,7 +134,8 @@ def plan_copies(inventory: Inventory) -> tuple[Copy, ...]:
     copies: list[Copy] = []
     for testcase, pairs in _steps(inventory):
         first = len(copies)
-        copies += (testcase.copy(number, *pair, step=first) for number, pair in enumerate(pairs, first))
+        for executor, peer in pairs:
+            copies.append(testcase.copy(len(copies), executor, peer, first))
     return tuple(copies)
 
 

@@ -70,7 +70,7 @@ def pending(evidence: Evidence) -> list[Copy]:
         history.pair_of(each.copy) for each in evidence.failures() if _is_costly(each) and history.is_planned(each.copy)
     }
     # Once a GPU has failed again, a retest's repeats have done their job. Those in doubt are still settled.
-    caught = {gpu for each in evidence.attempts if _is_costly(each) for gpu in each.copy.ends}
+    caught = {gpu for each in evidence.failed_attempts if _is_costly(each) for gpu in each.copy.ends}
     doubted = {each.copy.id for each in evidence.open_doubts()}
     return [
         copy
@@ -127,9 +127,11 @@ def next_launch(evidence: Evidence) -> Launch | None:
 
     clear, near, again = [], [], []
     worst: dict[str, list[Copy]] = {gpu: [] for gpu in reversed(prime)}
-    for copy in sorted(copies, key=lambda copy: copy.id not in doubted):
-        if culprit := next((gpu for gpu in prime if gpu in copy.ends), None):
-            worst[culprit].append(copy)
+    if doubted:
+        copies.sort(key=lambda copy: copy.id not in doubted)
+    for copy in copies:
+        if copy.source in worst or copy.destination in worst:
+            worst[next(gpu for gpu in prime if gpu in copy.ends)].append(copy)
         elif tried and unordered(copy) in tried:
             again.append(copy)
         elif copy.source in suspects or copy.destination in suspects:

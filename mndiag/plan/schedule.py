@@ -1,5 +1,6 @@
 """Ordering steps within a launch, and dealing them out to ranks."""
 
+import itertools
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
@@ -29,10 +30,14 @@ class Launch(Record, frozen=True):
 
     @property
     def alone(self) -> tuple[int, ...]:
-        return tuple(step[0].id for step in self.serial if len(step) == 1)
+        return tuple([step[0].id for step in self.serial if len(step) == 1])
 
 
 def as_steps(copies: Iterable[Copy]) -> list[Step]:
+    """Group copies by their steps, in the order of each step's first copy."""
+    copies = list(copies)
+    if all(copy.step == copy.id for copy in copies):
+        return [(copy,) for copy in copies]
     return [tuple(step) for step in grouped(copies, lambda copy: copy.step).values()]
 
 
@@ -53,6 +58,36 @@ def load(step: Step) -> int:
     )
 
 
+def _shares(step: Step, rank: dict[str, int]) -> dict[int, Step]:
+    """The step's `members`, by rank."""
+    if len(step) == 1:
+        return {rank[step[0].destination]: step, rank[step[0].source]: step}
+    return {rank[gpu]: tuple(copies) for gpu, copies in members(step).items()}
+
+
+def _deal(steps: Sequence[Step], rank: dict[str, int], probing: frozenset[int], serial: bool) -> list[tuple[Turn, ...]]:
+    """Each rank's turns in these steps.
+
+    In serial steps, a step's first member hands the turn on, to those who do not already know that it is over.
+    """
+    turns: list[list[Turn]] = [[] for _ in rank]
+    all_shares = itertools.chain((_shares(step, rank) for step in steps), [{}])
+    previous: dict[int, Step] = {}
+    previous_first = None
+    for step, (shares, following) in zip(steps, itertools.pairwise(all_shares), strict=True):
+        step_id, ranks = step[0].id, tuple(shares)
+        is_probing, most_copies = step_id in probing, load(step)
+        is_concurrent = len(step) > 1 and len({copy.executor for copy in step}) > 1
+        then = tuple([each for each in following if each not in shares]) if serial else ()
+        for member, copies in shares.items():
+            after = None if member in previous else previous_first
+            turns[member].append(Turn(step_id, copies, ranks, after, then, is_probing, is_concurrent, most_copies))
+            then = ()
+        if serial:
+            previous, previous_first = shares, ranks[0]
+    return list(map(tuple, turns))
+
+
 def round_of(first: int, second: int, gpu_count: int) -> int:
     """The round-robin round in which two GPUs meet. No GPU meets two others in one round."""
     rounds = gpu_count - 1 + gpu_count % 2
@@ -68,29 +103,14 @@ def in_rounds(steps: Iterable[Step], gpus: Sequence[str]) -> tuple[Step, ...]:
 
 def assign(launch: Launch, gpus: Sequence[Gpu]) -> list[Assignment]:
     """One rank for each GPU that has work, numbered in the order of `gpus`."""
-    busy = {gpu for copy in launch.copies for gpu in copy.ends}.union(launch.soak.gpus if launch.soak else ())
+    copies = launch.copies
+    busy = {copy.source for copy in copies} | {copy.destination for copy in copies}
+    busy.update(launch.soak.gpus if launch.soak else ())
     ranked = [gpu for gpu in gpus if gpu.id in busy]
     rank = {gpu.id: number for number, gpu in enumerate(ranked)}
-
-    def deal(steps: Sequence[Step], serial: bool) -> dict[str, list[Turn]]:
-        turns: dict[str, list[Turn]] = {gpu: [] for gpu in rank}
-        casts = list(map(members, steps))
-        for number, (step, cast) in enumerate(zip(steps, casts, strict=True)):
-            # A step's first member hands the turn on, to those who do not already know that it is over.
-            previous = casts[number - 1] if serial and number else {}
-            following = casts[number + 1] if serial and number + 1 < len(casts) else {}
-            ranks = tuple(rank[gpu] for gpu in cast)
-            traits = step[0].id in launch.probing, len({copy.executor for copy in step}) > 1, load(step)
-            for gpu, copies in cast.items():
-                after = rank[next(iter(previous))] if previous and gpu not in previous else None
-                then = tuple(rank[each] for each in following if each not in cast) if rank[gpu] == ranks[0] else ()
-                turns[gpu].append(Turn(step[0].id, tuple(copies), ranks, after, then, *traits))
-        return turns
-
-    parallel, serial = deal(launch.parallel, False), deal(launch.serial, True)
+    parallel = _deal(launch.parallel, rank, launch.probing, serial=False)
+    serial = _deal(launch.serial, rank, launch.probing, serial=True)
     return [
-        Assignment(
-            rank[gpu.id], gpu.id, gpu.report.uuid or "", tuple(parallel[gpu.id]), tuple(serial[gpu.id]), gpu.report.cpus
-        )
-        for gpu in ranked
+        Assignment(number, gpu.id, gpu.report.uuid or "", parallel[number], serial[number], gpu.report.cpus)
+        for number, gpu in enumerate(ranked)
     ]

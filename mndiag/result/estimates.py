@@ -14,6 +14,7 @@ from typing import NamedTuple
 from mndiag.inventory.grouping import grouped
 from mndiag.journal.history import unordered
 from mndiag_workloads.testcases import Copy
+from mndiag_workloads.wire import Record
 
 # The median distance from the centre of a normal distribution, in standard deviations.
 _QUARTILE = 0.6745
@@ -23,7 +24,7 @@ _LEAST_NOISE = 0.001
 _ENOUGH_READINGS = 4000
 
 
-class Reading(NamedTuple):
+class Reading(Record, frozen=True, gc=False):
     """One measured rate."""
 
     copy: Copy

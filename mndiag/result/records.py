@@ -42,7 +42,7 @@ class HostResult(Shown, frozen=True):
     mpi_version: str | None
 
 
-class Transfer(Shown, frozen=True):
+class Transfer(Shown, frozen=True, gc=False):
     testcase: str
     executor: str
     source: str

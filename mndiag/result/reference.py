@@ -69,15 +69,17 @@ class Reference:
         self._noise = noise
         self._margin = margin
         self._by_path = grouped(readings, lambda each: each.path)
-        self.log_rates: dict[Path, float] = {
-            path: statistics.median(each.log_rate for each in alike) for path, alike in self._by_path.items()
-        }
+        measured = {path: sorted([each.log_rate for each in alike]) for path, alike in self._by_path.items()}
+        self.log_rates: dict[Path, float] = {path: statistics.median(rates) for path, rates in measured.items()}
         self.evidence: dict[Side, list[Reading]] = defaultdict(list)
         # The sides that are fast, for copies inside hosts (True) and between them.
         self.witnesses: dict[bool, set[Side]] = {True: set(), False: set()}
         self._hold_paths_together()
         # Then nothing can be slow, and the largest racks need not pay for the search.
-        self.is_flat = all(abs(self.deficit(each)) < margin / 4 for each in readings)
+        self.is_flat = all(
+            max(self.log_rates[path] - rates[0], rates[-1] - self.log_rates[path]) < margin / 4
+            for path, rates in measured.items()
+        )
         if not self.is_flat:
             self._search()
 

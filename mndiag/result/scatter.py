@@ -167,7 +167,7 @@ def against_background(evidence: Evidence, explanations: list[Explanation]) -> W
     errors = [each for each in explanations if each.symptom != "import"]
     is_local = all(each.kind not in ("fabric", "partition") for each in errors)
     has_flaky = any(each.intermittent and each.certain for each in errors)
-    if is_local and (has_flaky or _are_scattered(filter(_error, evidence.attempts))):
+    if is_local and (has_flaky or _are_scattered(filter(_error, evidence.failed_attempts))):
         background = _Background(evidence, errors)
         if weighed := _as_scatter(evidence, explanations, background):
             return weighed

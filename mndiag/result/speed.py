@@ -51,18 +51,8 @@ class Speed:
         self.measurements: list[Attempt] = []
         # The rate that reports show for a cell. Interference only ever slows a copy.
         self.best: dict[Cell, float] = {}
-        for attempt in evidence.passes():
-            rate = attempt.gb_per_s or 0.0
-            if rate > self.link_gb_per_s * _IMPOSSIBLE_FACTOR and request.same_gpu is None:
-                self.impossible.append(attempt)
-            elif request.measures_speed and BY_NAME[attempt.copy.testcase].is_judged and rate:
-                self.measurements.append(attempt)
-                if rate >= self.best.get(key := cell(attempt.copy), 0):
-                    self.best[key] = rate
-        self.readings = [
-            Reading(each.copy, math.log(each.gb_per_s or 1), each.alone, (each.copy.testcase, _is_inside(each.copy)))
-            for each in self.measurements
-        ]
+        self.readings: list[Reading] = []
+        self._read(evidence.passes())
         self.noise = noise_of(self.readings)
         self.reference = Reference(self.readings, self.noise, self.margin)
         self.gpus = self._judge_gpus()
@@ -70,6 +60,25 @@ class Speed:
         self.healthy = self._healthy_rates()
         self.outliers = set() if self.reference.is_flat else set(filter(self._is_slow_cell, self.cells))
         self.too_slow = self._cells_under_limits()
+
+    def _read(self, passes: list[Attempt]) -> None:
+        """Sort the passes into impossible ones and measurements, and take a reading from each measurement."""
+        request = self._request
+        most_gb_per_s = self.link_gb_per_s * _IMPOSSIBLE_FACTOR if request.same_gpu is None else math.inf
+        judged = [name for name, testcase in BY_NAME.items() if testcase.is_judged and request.measures_speed]
+        # Between hosts, and inside one. The readings share these.
+        paths = {name: ((name, False), (name, True)) for name in judged}
+        hosts = {name: gpu.host for name, gpu in self._history.inventory().gpus.items()}
+        for attempt in passes:
+            copy, rate = attempt.copy, attempt.gb_per_s or 0.0
+            if rate > most_gb_per_s:
+                self.impossible.append(attempt)
+            elif rate and copy.testcase in paths:
+                path = paths[copy.testcase][hosts[copy.source] == hosts[copy.destination]]
+                self.measurements.append(attempt)
+                self.readings.append(Reading(copy, math.log(rate), attempt.alone, path))
+                if rate > self.best.setdefault(key := cell(copy), rate):
+                    self.best[key] = rate
 
     @cached_property
     def cells(self) -> dict[Cell, list[Reading]]:
@@ -156,7 +165,7 @@ class Speed:
         # Only a baseline's limit depends on the GPUs.
         floors = {} if self._request.baseline else {name: self._floor(name, ()).gb_per_s for name in self.healthy}
         short = set()
-        for key, rate in self.best.items():
+        for key, rate in self.best.items() if self._request.baseline or any(floors.values()) else ():
             floor = floors[key[0]] if floors else self._floor(key[0], key[1:]).gb_per_s
             if rate < floor:
                 copy = self.cells[key][0].copy

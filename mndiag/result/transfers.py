@@ -17,6 +17,8 @@ from mndiag_workloads.messages import WAIVED
 from mndiag_workloads.testcases import BY_NAME, Copy, short_name
 
 _WORST_FIRST: tuple[Status, ...] = ("Fail", "Not Run", "Pass", "Skip")
+# The testcases whose steps have several copies.
+_SHARING_LINKS = {name for name, testcase in BY_NAME.items() if testcase.shape != "pair"}
 
 
 def _transfer(
@@ -52,22 +54,24 @@ class Tally:
         self._failed_early = {
             history.pair_of(each.copy) for each in evidence.failures() if history.is_planned(each.copy)
         }
-        shared = as_steps(copy for copy in history.planned if BY_NAME[copy.testcase].shape != "pair")
+        shared = as_steps([copy for copy in history.planned if copy.testcase in _SHARING_LINKS])
         self._whole_steps = {step[0].step: step for step in shared if self._ran_whole(step)}
         self.totals = tuple(map(self._total, self._whole_steps.values()))
         self.transfers = tuple(map(self._final, history.planned))
+        planned, settled = len(history.planned), evidence.settled
         self.confirmations = tuple(
             _attempted(attempt)
             for attempt in evidence.attempts
-            if not history.is_planned(attempt.copy) or evidence.settled.get(attempt.copy.id) is not attempt
+            if attempt.copy.id >= planned or settled.get(attempt.copy.id) is not attempt
         )
-        self._by_pair: dict[Pair, list[Transfer]] = defaultdict(list)
-        for copy, transfer in zip(history.planned, self.transfers, strict=True):
-            self._by_pair[history.pair_of(copy)].append(transfer)
+        # A pair has the worst status of its transfers.
         self.pair_statuses: dict[Pair, Status] = {}
-        for pair, transfers in self._by_pair.items():
-            found = {transfer.status for transfer in transfers}
-            self.pair_statuses[pair] = next(status for status in _WORST_FIRST if status in found)
+        self._first_failures: dict[Pair, Transfer] = {}
+        for pair, transfer in zip(map(history.pair_of, history.planned), self.transfers, strict=True):
+            if (so_far := self.pair_statuses.setdefault(pair, transfer.status)) != transfer.status:
+                self.pair_statuses[pair] = min(so_far, transfer.status, key=_WORST_FIRST.index)
+            if transfer.status == "Fail":
+                self._first_failures.setdefault(pair, transfer)
         counts = Counter(self.pair_statuses.values())
         self.pairs = Pairs(len(self.pair_statuses), counts["Pass"], counts["Fail"], counts["Not Run"] + counts["Skip"])
         self.waived_pairs = counts["Skip"]
@@ -99,7 +103,7 @@ class Tally:
         if copy.id in self._impossible:
             reason = f"{attempt.gb_per_s:.0f} GB/s is more than the links can carry"
             return _transfer(copy, "Fail", attempt.gb_per_s, "copy", "IMPOSSIBLE_RATE", reason)
-        if BY_NAME[copy.testcase].shape != "pair" and copy.step not in self._whole_steps:
+        if copy.testcase in _SHARING_LINKS and copy.step not in self._whole_steps:
             return _transfer(copy, "Pass", reason="verified, but without the whole of its step beside it")
         rate = self._speed.best.get(cell(copy), attempt.gb_per_s)
         if self._speed.falls_short(copy):
@@ -110,9 +114,9 @@ class Tally:
     def gpu_statuses(self, complete: bool) -> dict[str, Status]:
         """In a run that was cut short, a GPU passes only if all of its own pairs did."""
         seen: dict[str, set[Status]] = defaultdict(set)
-        for pair, status in self.pair_statuses.items():
-            for gpu in pair:
-                seen[gpu].add(status)
+        for (first, second), status in self.pair_statuses.items():
+            seen[first].add(status)
+            seen[second].add(status)
         return {
             gpu: next(
                 each
@@ -125,7 +129,7 @@ class Tally:
     def _waivers(self) -> Iterator[Finding]:
         """A retest cannot pass by waiving what failed before."""
         lacking: dict[tuple[str, str], set[str]] = defaultdict(set)
-        for attempt in self._evidence.settled.values():
+        for attempt in self._evidence.settled.values() if self._evidence.failed_attempts else ():
             if attempt.failure and attempt.failure.error == WAIVED:
                 lacking[attempt.copy.testcase, attempt.failure.detail].add(attempt.failure.gpu)
         for (testcase, reason), gpus in lacking.items():
@@ -138,8 +142,9 @@ class Tally:
 
     def findings(self) -> Iterator[Finding]:
         yield from self._waivers()
-        for pair, transfers in self._by_pair.items():
-            if failed := next((each for each in transfers if each.status == "Fail"), None):
+        for pair, status in self.pair_statuses.items():
+            if status == "Fail":
+                failed = self._first_failures[pair]
                 name = short_name(failed.testcase)
                 yield finding(
                     "transfer-failed", f"{failed.reason}, in {name} from {failed.source} to {failed.destination}", pair

@@ -45,7 +45,7 @@ class Failure(Record, frozen=True):
         return f"{self.error} at {self.step} on {self.gpu}{detail}"
 
 
-class Turn(Record, frozen=True, array_like=True):
+class Turn(Record, frozen=True, array_like=True, gc=False):
     """One rank's part in one step."""
 
     # Unique within the launch.

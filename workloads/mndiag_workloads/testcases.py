@@ -17,7 +17,7 @@ LATENCY_LOADS = 4096
 SOURCE_BUFFER, DESTINATION_BUFFER, SPARE_BUFFER = 0, 1, 2
 
 
-class Copy(Record, frozen=True, array_like=True):
+class Copy(Record, frozen=True, array_like=True, gc=False):
     """One transfer. GPUs are written `host/index`; the executor is the source or the destination.
 
     An executor does one thing in a step: one copy, or one multicast, which is a copy for each receiver.
@@ -40,7 +40,7 @@ class Copy(Record, frozen=True, array_like=True):
 
     @property
     def ends(self) -> tuple[str, str]:
-        return self.executor, self.peer
+        return self.executor, self.destination if self.executor == self.source else self.source
 
 
 class Testcase(Record, frozen=True):
@@ -62,11 +62,11 @@ class Testcase(Record, frozen=True):
     def copy(self, copy_id: int, executor: str, peer: str, step: int | None = None) -> Copy:
         """In a fan, each executor has a buffer of its own on the target."""
         step = copy_id if step is None else step
-        on_peer = DESTINATION_BUFFER + copy_id - step if self.shape == "fan" else None
         if self.direction == "write":
-            buffers = SOURCE_BUFFER, on_peer or DESTINATION_BUFFER
-            return Copy(copy_id, self.name, executor, executor, peer, self.engine, step, *buffers)
-        return Copy(copy_id, self.name, executor, peer, executor, self.engine, step, on_peer or SOURCE_BUFFER)
+            buffer = DESTINATION_BUFFER + copy_id - step if self.shape == "fan" else DESTINATION_BUFFER
+            return Copy(copy_id, self.name, executor, executor, peer, self.engine, step, SOURCE_BUFFER, buffer)
+        buffer = DESTINATION_BUFFER + copy_id - step if self.shape == "fan" else SOURCE_BUFFER
+        return Copy(copy_id, self.name, executor, peer, executor, self.engine, step, buffer)
 
     def collective_steps(self, gpus: Sequence[str]) -> Iterator[list[tuple[str, str]]]:
         """Executor and peer of each copy, step by step. Pairwise testcases have none, and a soak's are random."""
