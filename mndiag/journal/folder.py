@@ -6,7 +6,7 @@ import re
 import secrets
 import stat
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
@@ -55,18 +55,23 @@ def _discard(path: Path) -> None:
             os.truncate(path, 0)
 
 
-def write_whole(path: Path, data: bytes) -> None:
+def _write(path: Path, data: bytes | Iterable[bytes]) -> None:
+    with path.open("wb") as file:
+        file.writelines([data] if isinstance(data, bytes) else data)
+
+
+def write_whole(path: Path, data: bytes | Iterable[bytes]) -> None:
     """Write all of the file. If that fails, its old content is discarded too, so that nobody takes it for the new.
 
     A device or a pipe is written in place, and a link is followed.
     """
     if path.exists() and not path.is_file():
-        path.write_bytes(data)
+        _write(path, data)
         return
     path = Path(os.path.realpath(path))
     partial = path.with_name(f".{path.name[:200]}.{os.getpid()}.partial")
     try:
-        partial.write_bytes(data)
+        _write(partial, data)
         partial.replace(path)
     except OSError:
         with contextlib.suppress(OSError):
@@ -128,7 +133,7 @@ class RunFolder:
     def record(self, entry: Entry) -> None:
         self.append(JOURNAL, encode(entry))
 
-    def replace(self, name: str, data: bytes) -> None:
+    def replace(self, name: str, data: bytes | Iterable[bytes]) -> None:
         try:
             write_whole(self.path / name, data)
         except OSError as error:

@@ -1,18 +1,19 @@
 """What dcgmi's table, JSON and logs share: numbered hosts, pairs, and a short list of errors."""
 
 import re
-from collections import defaultdict
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from mndiag.findings import Exit, Finding, statuses
 from mndiag.journal.folder import log_names
 from mndiag.request.names import host_of
 from mndiag.request.parameters import RUN_NAME
-from mndiag.result.records import GpuResult, HostResult, Result
+from mndiag.result.records import GpuResult, HostResult, Result, Status, worst_status
 
 TEST_NAME = "MNNVBANDWIDTH"
 MOST_ERRORS = 32
 MOST_CHARACTERS = 511
+_PAIR_STATUSES = {"Pass": "PASS", "Fail": "FAIL"}
 
 
 class Error(NamedTuple):
@@ -116,23 +117,36 @@ def _endpoint(side: str, gpu: GpuResult) -> str:
     return f"{side}_host={host_of(gpu.id)} {side}_gpu={gpu_index(gpu)} {side}_uuid={uuid}"
 
 
-def pair_lines(result: Result) -> str:
-    """dcgmi's log line for each pair that passed or failed in all-pairs mode, in its order.
+def pair_line_chunks(result: Result) -> Iterator[str]:
+    """dcgmi's log line for each pair that passed or failed in all-pairs mode, in its order, one GPU's at a time.
 
     A pair has no process of its own here, so the keys that describe one stay empty.
     """
     if not is_all_pairs(result):
-        return ""
+        return
     gpus = sorted(result.gpus, key=lambda gpu: (host_of(gpu.id), gpu_index(gpu)))
     places = {gpu.id: place for place, gpu in enumerate(gpus)}
-    seen: dict[tuple[int, int], set[str]] = defaultdict(set)
+    # For each GPU: the worst status that it has with each later one.
+    rows: list[dict[int, Status]] = [{} for _ in gpus]
     for each in result.transfers:
-        one, other = places[each.source], places[each.destination]
-        seen[(one, other) if one < other else (other, one)].add(each.status)
+        first, second = places[each.source], places[each.destination]
+        if first > second:
+            first, second = second, first
+        if (so_far := rows[first].setdefault(second, each.status)) != each.status:
+            rows[first][second] = worst_status((so_far, each.status))
     firsts, seconds = ([_endpoint(side, gpu) for gpu in gpus] for side in ("first", "second"))
-    return "".join(
-        f"PAIR sequence={sequence} total={len(seen)} {firsts[first]} {seconds[second]} command= launch_status= pid= "
-        f"wait_status= exit_status= cleanup_status= status={'FAIL' if 'Fail' in found else 'PASS'} raw=\n"
-        for sequence, ((first, second), found) in enumerate(sorted(seen.items()), 1)
-        if "Fail" in found or ("Pass" in found and "Not Run" not in found)
-    )
+    total, sequence = sum(map(len, rows)), 0
+    for first, row in enumerate(rows):
+        lines = []
+        for second in sorted(row):
+            sequence += 1
+            if word := _PAIR_STATUSES.get(row[second]):
+                lines.append(
+                    f"PAIR sequence={sequence} total={total} {firsts[first]} {seconds[second]} command= "
+                    f"launch_status= pid= wait_status= exit_status= cleanup_status= status={word} raw=\n"
+                )
+        yield "".join(lines)
+
+
+def pair_lines(result: Result) -> str:
+    return "".join(pair_line_chunks(result))

@@ -1,13 +1,18 @@
 """dcgmi's JSON object, with the whole Result under one more key."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from mndiag.reports import dcgmi
 from mndiag.result.records import GpuResult, Result
 
 _WORKLOAD_ERROR = {"error_category": 15, "error_id": 1, "error_severity": 4}
+_TRANSFERS_PER_CHUNK = 1000
+# The lines around the transfers, in the formatted report.
+_OPENING, _CLOSING = b'\n    "transfers": [', b"\n    ]"
 
 
 def _present(**items: Any) -> dict[str, Any]:
@@ -50,7 +55,7 @@ def _test(result: Result) -> dict[str, Any]:
     return _present(test_categories=[{"category": "Multi-Node Tests", "tests": [test]}], global_errors=global_errors)
 
 
-def render_json(result: Result) -> bytes:
+def _report(result: Result) -> dict[str, Any]:
     report: dict[str, Any] = {"DCGM Diagnostic": "DCGM Multi-Node Diagnostic", "mndiag": result}
     hosts = []
     if halting := dcgmi.halting_findings(result):
@@ -74,4 +79,26 @@ def render_json(result: Result) -> bytes:
     report |= _present(
         hosts=hosts, metadata={"num_entities": len(result.gpus) if hosts else 0, "num_hosts": len(hosts)}
     )
-    return msgspec.json.format(msgspec.json.encode(report, order="sorted"), indent=2) + b"\n"
+    return report
+
+
+def _formatted(report: dict[str, Any]) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(report, order="sorted"), indent=2)
+
+
+def json_chunks(result: Result) -> Iterator[bytes]:
+    """The JSON report in small parts. A large domain's transfers take 100 MB, which need not be in memory at once."""
+    frame = _formatted(_report(result) | {"mndiag": replace(result, transfers=())})
+    before, after = frame.split(_OPENING + b"]")
+    yield before + _OPENING
+    for start in range(0, len(result.transfers), _TRANSFERS_PER_CHUNK):
+        if start:
+            yield b","
+        # The chunk is nested as in the report, so that it gets the same indentation.
+        nested = _formatted({"mndiag": {"transfers": result.transfers[start : start + _TRANSFERS_PER_CHUNK]}})
+        yield nested[nested.index(_OPENING) + len(_OPENING) : nested.rindex(_CLOSING)]
+    yield (_CLOSING if result.transfers else b"]") + after + b"\n"
+
+
+def render_json(result: Result) -> bytes:
+    return b"".join(json_chunks(result))

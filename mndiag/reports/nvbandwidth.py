@@ -12,6 +12,7 @@ from mndiag.result.records import GpuResult, Result, Total, Transfer
 from mndiag_workloads.testcases import TESTCASES, Testcase
 
 _CELL_WIDTH = 10
+_FIGURE_FORMAT = f"{_CELL_WIDTH}.2f"
 _Cells = Mapping[tuple[int, int], float]
 
 
@@ -90,7 +91,7 @@ def _matrices(
 def _matrix_lines(name: str, matrix: _Matrix) -> Iterator[str]:
     rows = [["N/A".rjust(_CELL_WIDTH)] * matrix.columns for _ in matrix.row_labels]
     for (row, column), figure in matrix.cells.items():
-        rows[row][column] = f"{figure:{_CELL_WIDTH}.2f}"
+        rows[row][column] = format(figure, _FIGURE_FORMAT)
     yield matrix.description
     yield " " * len(matrix.row_labels[0]) + "".join(f"{column:{_CELL_WIDTH}}" for column in range(matrix.columns))
     for label, cells in zip(matrix.row_labels, rows, strict=True):
@@ -107,7 +108,7 @@ def _testcase_lines(
     yield f"Running {testcase.name}."
     for matrix in _matrices(testcase, ranks, transfers, totals):
         yield from _matrix_lines(testcase.name, matrix)
-    if missing := sum(each.status in ("Fail", "Not Run") for each in transfers):
+    if missing := sum(1 for each in transfers if each.status in ("Fail", "Not Run")):
         yield from (f"Error: {missing} of {len(transfers)} transfers failed or did not run, and are shown as N/A.", "")
 
 
@@ -119,8 +120,8 @@ def _process_line(rank: str, gpu: GpuResult, inventory: Inventory) -> str:
 
 def render_nvbandwidth(result: Result, inventory: Inventory) -> str:
     """The text for one NVLink domain. Only a transfer that passed has a figure."""
-    by_name = grouped((each for each in result.transfers if each.testcase in TESTCASES), lambda each: each.testcase)
-    if not by_name or not result.launches:
+    by_name = grouped(result.transfers, lambda each: each.testcase)
+    if by_name.keys().isdisjoint(TESTCASES) or not result.launches:
         return ""
     paired = {each.source for each in result.transfers} | {each.destination for each in result.transfers}
     gpus = [gpu for _, own in dcgmi.hosts_with_gpus(result) for gpu in own if gpu.id in paired]
@@ -133,6 +134,6 @@ def render_nvbandwidth(result: Result, inventory: Inventory) -> str:
         heading += " They are same-GPU rates: both ranks share one GPU."
     lines = [heading, "", *(_process_line(_padded(ranks[gpu.id], len(gpus)), gpu, inventory) for gpu in gpus), ""]
     for name in inventory.request.parameters.testcases:
-        if name in by_name:
+        if name in by_name and name in TESTCASES:
             lines += _testcase_lines(TESTCASES[name], ranks, by_name[name], totals.get(name, []))
     return as_text(lines)

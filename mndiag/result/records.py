@@ -1,5 +1,6 @@
 """The Result, field for field what JSON shows under the `mndiag` key."""
 
+from collections.abc import Collection
 from typing import Any, Literal
 
 import msgspec
@@ -12,6 +13,11 @@ SCHEMA = 1
 Verdict = Literal["Pass", "Fail", "Skip", "Error"]
 Status = Literal["Pass", "Fail", "Skip", "Not Run"]
 Pattern = Literal["switch", "cartridge"]
+
+
+def worst_status(statuses: Collection[Status]) -> Status:
+    worst_first: tuple[Status, ...] = ("Fail", "Not Run", "Pass", "Skip")
+    return next(each for each in worst_first if each in statuses)
 
 
 class Shown(msgspec.Struct, frozen=True):

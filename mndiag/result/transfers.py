@@ -11,7 +11,7 @@ from mndiag.journal.history import Pair, cell
 from mndiag.plan.schedule import Step, as_steps
 from mndiag.request.names import listed
 from mndiag.result.overload import Overloads
-from mndiag.result.records import Pairs, Status, Total, Transfer
+from mndiag.result.records import Pairs, Status, Total, Transfer, worst_status
 from mndiag.result.speed import Speed
 from mndiag_workloads.messages import WAIVED
 from mndiag_workloads.testcases import BY_NAME, Copy, short_name
@@ -69,7 +69,7 @@ class Tally:
         self._first_failures: dict[Pair, Transfer] = {}
         for pair, transfer in zip(map(history.pair_of, history.planned), self.transfers, strict=True):
             if (so_far := self.pair_statuses.setdefault(pair, transfer.status)) != transfer.status:
-                self.pair_statuses[pair] = min(so_far, transfer.status, key=_WORST_FIRST.index)
+                self.pair_statuses[pair] = worst_status((so_far, transfer.status))
             if transfer.status == "Fail":
                 self._first_failures.setdefault(pair, transfer)
         counts = Counter(self.pair_statuses.values())
