@@ -4,6 +4,7 @@ Rates are held as logarithms, so that a difference of 0.03 is about 3%. A defici
 under its reference.
 """
 
+import bisect
 import itertools
 import math
 import statistics
@@ -92,5 +93,7 @@ def estimate(deficits: Sequence[float], noise: float, margin: float) -> Estimate
     centre, fast = ordered[(count - 1) // 2], ordered[count // 4]
     if fast < min(margin, centre - noise * (_QUARTILE + 4 / math.sqrt(count))):
         centre = fast
-    kept = [each for each in ordered if abs(each - centre) <= 3.5 * noise]
+    first = bisect.bisect_left(ordered, -3.5 * noise, key=lambda each: each - centre)
+    end = bisect.bisect_right(ordered, 3.5 * noise, key=lambda each: each - centre)
+    kept = ordered[first:end]
     return Estimate(statistics.fmean(kept), noise / math.sqrt(len(kept)))

@@ -60,6 +60,8 @@ class Remeasuring:
     def _fast_groups(self) -> Suspicions:
         """Pairs and hosts that may beat the healthy rate. If they go on doing so, the rest are slow."""
         speed, leads = self._speed, []
+        if min(speed.reference.deficits(speed.readings)) >= -speed.margin / 2:
+            return {}
         # Enough for a lead of one margin to count.
         enough = min(
             max(math.ceil((LEAD_ERRORS * speed.noise / speed.margin) ** 2), READINGS_TO_REPRODUCE), _MOST_READINGS
@@ -68,7 +70,7 @@ class Remeasuring:
             # About the lead that the luckiest of so many groups has by chance.
             by_luck = math.sqrt(2 * math.log(max(len(groups), 2)))
             for name, readings in groups.items():
-                deficits = list(map(speed.reference.deficit, readings))
+                deficits = speed.reference.deficits(readings)
                 lead = -statistics.median_high(deficits)
                 if lead > max(speed.margin / 2, by_luck * speed.noise / math.sqrt(len(deficits))):
                     leads.append((lead, name, readings))
@@ -152,7 +154,7 @@ class Remeasuring:
     def cells(self) -> list[Cell]:
         """Slow cells that no slow GPU accounts for, to be measured alone."""
         speed, history = self._speed, self._history
-        if speed.reference.is_flat and not speed.too_slow:
+        if not (speed.outliers or speed.suspect_pairs or speed.too_slow):
             return []
         repeats = Counter(map(cell, history.copies[len(history.planned) :]))
         unexplained = [

@@ -5,6 +5,7 @@ A GPU is looked at in several scopes, since a fault may slow one direction, one 
 
 import math
 from collections.abc import Iterator, Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 from mndiag.inventory.grouping import grouped
@@ -99,22 +100,24 @@ class GpuSpeed:
         evidence = self._reference.evidence
         for sends in (None, True, False):
             own = evidence[gpu, True] + evidence[gpu, False] if sends is None else evidence[gpu, sends]
-            for inside, on_path in grouped(own, lambda each: each.inside).items():
-                yield self._standing(Scope(gpu, sends, inside), on_path)
-                for testcase, alike in grouped(on_path, lambda each: each.copy.testcase).items():
-                    yield self._standing(Scope(gpu, sends, inside, testcase), alike)
+            by_path = grouped(own, attrgetter("path"))
+            for inside, paths in grouped(by_path, lambda path: path[1]).items():
+                whole = self._standing(Scope(gpu, sends, inside), [each for path in paths for each in by_path[path]])
+                yield whole
+                for path in paths:
+                    scope = Scope(gpu, sends, inside, testcase=path[0])
+                    yield whole._replace(scope=scope) if len(paths) == 1 else self._standing(scope, by_path[path])
 
     def _standing(self, scope: Scope, readings: Sequence[Reading]) -> Standing:
         if not readings:
             return Standing(scope, 0.0, math.inf, 0, 0, 0, self._margin)
-        deficit_of = self._reference.deficit
         alone = [each for each in readings if each.alone]
         if READINGS_ALONE <= len(alone) < len(readings):
-            crowded = [deficit_of(each) for each in readings if not each.alone]
+            crowded = self._reference.deficits(each for each in readings if not each.alone)
             # Other pairs may have slowed these. They also raised the suspicion, and so cannot confirm it.
             if estimate(crowded, self._noise, self._margin).deficit > self._margin:
                 readings = alone
-        deficits = list(map(deficit_of, readings))
+        deficits = self._reference.deficits(readings)
         deficit, error = estimate(deficits, self._noise, self._margin)
         # The partners with which the GPU was nearer to this estimate than to the healthy rate.
         agreeing = [each.copy for each, own in zip(readings, deficits, strict=True) if abs(own - deficit) < abs(own)]

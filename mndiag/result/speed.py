@@ -58,7 +58,7 @@ class Speed:
         self.gpus = self._judge_gpus()
         self.slow_gpus = {name: gpu.slow for name, gpu in self.gpus.items() if gpu.slow}
         self.healthy = self._healthy_rates()
-        self.outliers = set() if self.reference.is_flat else set(filter(self._is_slow_cell, self.cells))
+        self.outliers = self._slow_cells()
         self.too_slow = self._cells_under_limits()
 
     def _read(self, passes: list[Attempt]) -> None:
@@ -85,13 +85,28 @@ class Speed:
         return grouped(self.readings, lambda each: cell(each.copy))
 
     @cached_property
+    def low_readings(self) -> list[Reading]:
+        """The readings that are under the healthy rate by more than the margin."""
+        if self.reference.is_flat:
+            return []
+        deficits = self.reference.deficits(self.readings)
+        return [each for each, deficit in zip(self.readings, deficits, strict=True) if deficit > self.margin]
+
+    @cached_property
+    def _low_pairs(self) -> dict[Pair, list[Reading]]:
+        """All readings of each pair that has a low one."""
+        if not (pairs := {unordered(each.copy) for each in self.low_readings}):
+            return {}
+        own = (each for each in self.readings if unordered(each.copy) in pairs)
+        return grouped(own, lambda each: unordered(each.copy))
+
+    @cached_property
     def suspect_pairs(self) -> dict[Pair, Estimate]:
         """Pairs that may be slow in all their cells together, though neither of their GPUs is."""
         suspects = {}
-        for pair, readings in grouped(self.readings, lambda each: unordered(each.copy)).items():
-            deficits = list(map(self.reference.deficit, readings))
-            if len(deficits) > 1 and max(deficits) > self.margin and self.slow_gpus.keys().isdisjoint(pair):
-                found = estimate(deficits, self.noise, self.margin)
+        for pair, readings in self._low_pairs.items():
+            if len(readings) > 1 and self.slow_gpus.keys().isdisjoint(pair):
+                found = estimate(self.reference.deficits(readings), self.noise, self.margin)
                 if found.deficit > max(self.margin, _ERRORS_TO_SUSPECT_A_PAIR * found.error):
                     suspects[pair] = found
         return suspects
@@ -117,8 +132,10 @@ class Speed:
         return self._request.max_deviation_percent is not None or self._request.is_strict
 
     def _judge_gpus(self) -> dict[str, GpuSpeed]:
+        if self.reference.is_flat:
+            return {}
         directions: dict[str, set[bool]] = defaultdict(set)
-        for each in () if self.reference.is_flat else self.readings:
+        for each in self.readings:
             directions[each.copy.source].add(True)
             directions[each.copy.destination].add(False)
         return {gpu: GpuSpeed(gpu, own, self.reference, self.noise, self.margin) for gpu, own in directions.items()}
@@ -144,6 +161,19 @@ class Speed:
         readings = self.cells[key]
         deficit = statistics.median_low(map(self.reference.deficit, readings))
         return deficit, _CELL_ERRORS * self.noise / math.sqrt(len(readings))
+
+    def _slow_cells(self) -> set[Cell]:
+        """Only a cell of a slow GPU, or of a pair with a low reading, can be slow."""
+        if not (self.slow_gpus or self._low_pairs):
+            return set()
+        candidates = (
+            cell(each.copy)
+            for each in self.readings
+            if each.copy.source in self.slow_gpus
+            or each.copy.destination in self.slow_gpus
+            or unordered(each.copy) in self._low_pairs
+        )
+        return set(filter(self._is_slow_cell, dict.fromkeys(candidates)))
 
     def _is_slow_cell(self, key: Cell) -> bool:
         deficit, doubt = self._own_deficit(key)
