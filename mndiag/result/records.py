@@ -75,6 +75,19 @@ class Total(Shown, frozen=True):
     gb_per_s: float
 
 
+class TrialResult(Shown, frozen=True):
+    """One trial of a diagnostic other than `bandwidth`."""
+
+    diagnostic: str
+    name: str
+    members: tuple[str, ...]
+    status: Status
+    # For each member.
+    metrics: dict[str, dict[str, float]]
+    # Why it is not a pass.
+    reason: str | None = None
+
+
 class Pairs(Shown, frozen=True):
     planned: int = 0
     passed: int = 0
@@ -183,6 +196,7 @@ class Result(Shown, frozen=True, kw_only=True):
     transfers: tuple[Transfer, ...] = ()
     totals: tuple[Total, ...] = ()
     confirmations: tuple[Transfer, ...] = ()
+    trials: tuple[TrialResult, ...] = ()
     not_exercised: tuple[str, ...] = ()
     findings: tuple[Finding, ...] = ()
     culprits: tuple[Culprit, ...] = ()
