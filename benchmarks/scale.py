@@ -1,89 +1,199 @@
 """The head alone, on generated inventories and events: planning, journalling, judging and reporting."""
 
+import gc
+import json
 import math
-import multiprocessing
+import os
+import random
 import resource
+import statistics
+import subprocess
+import sys
 import tempfile
 import time
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from benchmarks.released import RELEASE, released_checkout
 from benchmarks.tabletop import make_request, survey
 from mndiag.app.recorded_run import RecordedRun
-from mndiag.diagnostics.bandwidth.planning import next_action
+from mndiag.execution.loop import run_diagnostics
+from mndiag.findings import Finding
 from mndiag.inventory.domains import divide
 from mndiag.inventory.preflight import preflight
-from mndiag.journal.entries import Divided, Domain, Landed, Launched, Planned, Surveyed
+from mndiag.journal.entries import Divided, Domain, Entry, Landed, Launched, Surveyed
 from mndiag.journal.folder import RunFolder, record
-from mndiag.plan.pairs import plan_copies
+from mndiag.journal.history import History
 from mndiag.plan.schedule import Launch, assign
+from mndiag_workloads.host_report import HostReport
 from mndiag_workloads.messages import Outcome
 from mndiag_workloads.simulation.scenario import Fault, Scenario
 
+_REPOSITORY = Path(__file__).parent.parent
 _TRAYS = 18
+_HOSTS_IN_ONE_DOMAIN = 144
+_RUNS = 5
+# Healthy cells of a real rack differ by this much.
+_NOISE = 0.003
+# Run in this checkout or in the release's. Each has a `_measure` of its own.
+_PROGRAM = """
+import json, sys, time
+from benchmarks.scale import _measure
+started_at = time.process_time()
+print(json.dumps([*_measure(*json.loads(sys.argv[1])), time.process_time() - started_at]))
+"""
+
+# A copy's rate, by its ID.
+_Rates = Callable[[int], float]
 
 
-def _rack(conduct: RecordedRun, folder: RunFolder, reports: dict) -> None:
-    """All that the head does for a rack but its sockets. Each outcome is a healthy rate."""
-    history = conduct.history
-    for host in history.request.hosts:
-        record(history, folder, Surveyed(host, reports[host]))
-    assert not preflight(history.inventory())
-    record(history, folder, Planned(plan_copies(history.inventory())))
-    while isinstance(launch := next_action(history, math.inf), Launch):
-        assert assign(launch, history.inventory().active)
-        record(history, folder, Launched(launch.alone))
+class _Figures(NamedTuple):
+    pairs: int
+    seconds: float
+    mib: float
+    lines: int
+    cpu_s: float
+
+
+class _HealthyLauncher:
+    """Deals a launch out and journals a healthy rate for each copy.
+
+    Like the release's benchmark, it leaves out the messages to and from the hosts, and their lines in the log.
+    """
+
+    halted = False
+    left_s = math.inf
+
+    def __init__(self, history: History, folder: RunFolder, rate_of: _Rates) -> None:
+        self._history = history
+        self._folder = folder
+        self._rate_of = rate_of
+
+    def record(self, entry: Entry) -> None:
+        record(self._history, self._folder, entry)
+
+    def note(self, found: Finding) -> None:
+        raise RuntimeError(f"the planner gave up: {found.message}")
+
+    def launch(self, launch: Launch) -> bool:
+        assert assign(launch, self._history.inventory().active)
+        self.record(Launched(launch.alone))
         for copy in launch.copies:
-            record(history, folder, Outcome(copy.id, 770 + copy.id % 3))
-        record(history, folder, Landed(started=True))
-    del launch
+            self.record(Outcome(copy.id, self._rate_of(copy.id)))
+        self.record(Landed(started=True))
+        return True
+
+
+def _rack(run: RecordedRun, folder: RunFolder, reports: dict[str, HostReport], rate_of: _Rates) -> None:
+    history = run.history
+    launcher = _HealthyLauncher(history, folder, rate_of)
     for host in history.request.hosts:
-        record(history, folder, Surveyed(host, reports[host]))
+        launcher.record(Surveyed(host, reports[host]))
+    assert not preflight(history.inventory())
+    assert run_diagnostics(history, launcher, run.analysis)
+    for host in history.request.hosts:
+        launcher.record(Surveyed(host, reports[host]))
 
 
-def _hall(conduct: RecordedRun, folder: RunFolder, reports: dict) -> None:
+def _racks(run: RecordedRun, folder: RunFolder, reports: dict[str, HostReport], rate_of: _Rates) -> None:
     for host, report in reports.items():
-        record(conduct.history, folder, Surveyed(host, report))
+        record(run.history, folder, Surveyed(host, report))
     domains = []
-    for number, (name, request) in enumerate(divide(conduct.history.inventory()).items(), 1):
+    for number, (name, request) in enumerate(divide(run.history.inventory()).items(), 1):
         domains.append(Domain(name, request.hosts, f"domain-{number:02}"))
         rack = RecordedRun(request, own := RunFolder(folder.path, name=domains[-1].folder))
-        conduct.through_rack(domains[-1].folder, rack, lambda: _rack(rack, own, reports))  # noqa: B023
-    record(conduct.history, folder, Divided(tuple(domains)))
+        run.through_rack(domains[-1].folder, rack, partial(_rack, rack, own, reports, rate_of))
+    record(run.history, folder, Divided(tuple(domains)))
 
 
-def _measure(hosts: int, per_domain: bool) -> tuple[int, float, float, int]:
-    """Pairs, seconds, peak MiB and lines of text, in a process of its own."""
+def _measure(hosts: int, per_domain: bool, noise: float = 0.0) -> tuple[int, float, float, int]:
+    """Pairs, seconds, peak MiB and lines of text. Without `noise`, the rates are those of the release's benchmark."""
+    # As the command does.
+    gc.set_threshold(100_000)
+    dice = random.Random(1)
+    rate_of: _Rates = (lambda _: 771 * dice.gauss(1, noise)) if noise else (lambda copy_id: 770 + copy_id % 3)
     request = replace(make_request(hosts, "gpuPairs=all", "bufferSize=512"), per_domain=per_domain)
     racks = [request.hosts[start : start + _TRAYS] for start in range(0, hosts, _TRAYS)] if per_domain else []
     reports = survey(Scenario(faults=tuple(Fault("cluster", rack, value=rack[0]) for rack in racks)), request).before
     with tempfile.TemporaryDirectory() as log_dir:
         started_at, folder = time.monotonic(), RunFolder(Path(log_dir))
-        conduct = RecordedRun(request, folder)
-        conduct.through(lambda: (_hall if per_domain else _rack)(conduct, folder, reports))
+        run = RecordedRun(request, folder)
+        run.through(partial(_racks if per_domain else _rack, run, folder, reports, rate_of))
         seconds = time.monotonic() - started_at
-    assert conduct.result.status == "Pass", conduct.result.findings
+    assert run.result.status == "Pass", run.result.findings
     peak_mib = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    return conduct.result.pairs.passed, seconds, peak_mib, conduct.text.count("\n")
+    return run.result.pairs.passed, seconds, peak_mib, run.text.count("\n")
+
+
+def _in_new_process(checkout: Path, *arguments: float) -> _Figures:
+    environment = os.environ | {"PYTHONPATH": f"{checkout}:{checkout / 'workloads'}"}
+    command = [sys.executable, "-c", _PROGRAM, json.dumps(arguments)]
+    return _Figures(*json.loads(subprocess.check_output(command, cwd=checkout, env=environment)))
+
+
+def _medians(runs: list[_Figures]) -> _Figures:
+    return _Figures(*(statistics.median_low(column) for column in zip(*runs, strict=True)))
+
+
+def _repeated(*arguments: float) -> _Figures:
+    return _medians([_in_new_process(_REPOSITORY, *arguments) for _ in range(_RUNS)])
+
+
+def _beside_the_release() -> tuple[_Figures, _Figures]:
+    """One domain, now and in the release. The two take turns, so that a busy machine slows both alike."""
+    now, then = [], []
+    with released_checkout() as released:
+        for _ in range(_RUNS):
+            now.append(_in_new_process(_REPOSITORY, _HOSTS_IN_ONE_DOMAIN, False))
+            then.append(_in_new_process(released, _HOSTS_IN_ONE_DOMAIN, False))
+    return _medians(now), _medians(then)
+
+
+def _show(title: str, row: _Figures, first: _Figures) -> None:
+    print(
+        f"  {title}: {row.pairs:,} pairs ({row.pairs / first.pairs:.0f}x), "
+        f"{row.seconds:.1f} s ({row.seconds / first.seconds:.1f}x), "
+        f"{row.mib:.0f} MiB ({row.mib / first.mib:.1f}x), {row.lines} lines",
+        flush=True,
+    )
+
+
+def _is_within_limits(row: _Figures) -> bool:
+    return row.seconds <= 30 and row.mib <= 1024 and row.lines <= 150
+
+
+def _grows_with_pairs(row: _Figures, first: _Figures) -> bool:
+    return max(row.seconds / first.seconds, row.mib / first.mib) <= row.pairs / first.pairs
 
 
 def main() -> bool:
     rows = []
-    for hosts, per_domain in ((18, True), (180, True), (576, True), (144, False)):
-        with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-            rows.append(sorted(pool.apply(_measure, (hosts, per_domain)) for _ in range(5))[2])
-        (pairs, seconds, mib, lines), first = rows[-1], rows[0]
-        growth = [now / then for now, then in zip(rows[-1], first, strict=True)]
-        print(
-            f"  {4 * hosts:,} GPUs in {'racks of 72' if per_domain else 'one domain'}: "
-            f"{pairs:,} pairs ({growth[0]:.0f}x), "
-            f"{seconds:.1f} s ({growth[1]:.1f}x), {mib:.0f} MiB ({growth[2]:.1f}x), {lines} lines"
-        )
+    for hosts in (_TRAYS, 180, 576):
+        rows.append(_repeated(hosts, True))
+        _show(f"{4 * hosts:,} GPUs in racks of 72", rows[-1], rows[0])
+    first, title = rows.pop(0), f"{4 * _HOSTS_IN_ONE_DOMAIN} GPUs in one domain"
+    now, then = _beside_the_release()
+    rows.append(now)
+    _show(title, now, first)
     print("  targets: growth no faster than the pairs'; at most 30 s, 1,024 MiB and 150 lines")
-    return all(
-        seconds <= min(30, rows[0][1] * pairs / rows[0][0])
-        and mib <= min(1024, rows[0][2] * pairs / rows[0][0])
-        and lines <= 150
-        for pairs, seconds, mib, lines in rows[1:]
+    print(
+        f"  {title}, against {RELEASE}: {now.seconds / then.seconds:.2f} of its {then.seconds:.1f} s "
+        f"({now.cpu_s / then.cpu_s:.2f} of its {then.cpu_s:.1f} s of CPU time), "
+        f"{now.mib / then.mib:.2f} of its {then.mib:.0f} MiB"
+    )
+    print("  targets: at most 0.50 of its time, and 1.00 of its memory")
+    # The rates above are so even that the judge need not search for the healthy rate. A real rack's are not.
+    noisy = _repeated(_HOSTS_IN_ONE_DOMAIN, False, _NOISE)
+    _show(f"{title}, with {_NOISE:.1%} of noise", noisy, first)
+    print("  targets: at most 30 s, 1,024 MiB and 150 lines")
+    return (
+        all(_is_within_limits(row) for row in (*rows, noisy))
+        and all(_grows_with_pairs(row, first) for row in rows)
+        and now.pairs == then.pairs
+        and now.seconds <= then.seconds / 2
+        and now.mib <= then.mib
     )

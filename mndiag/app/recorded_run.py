@@ -20,12 +20,13 @@ from mndiag.inventory.domains import check_between_domains, divide
 from mndiag.journal.entries import FORMAT, Divided, Domain, Ended, Entry, Noted, Opened
 from mndiag.journal.folder import RESULT, RunFolder, read_history, record
 from mndiag.journal.history import History
-from mndiag.reports.dcgmi import pair_lines
-from mndiag.reports.json_report import render_json
+from mndiag.reports.dcgmi import pair_line_chunks
+from mndiag.reports.json_report import json_chunks
 from mndiag.reports.nvbandwidth import render_nvbandwidth
 from mndiag.reports.text import render_text
 from mndiag.request.records import Request
 from mndiag.request.undecodable import escaped, escaped_finding
+from mndiag.result.analysis import LatestAnalysis
 from mndiag.result.records import Result
 from mndiag.verdict.judge import judge
 from mndiag.verdict.multi_rack import judge_multi_rack
@@ -44,9 +45,11 @@ def _in_turn(turns: threading.Semaphore, run: Run) -> None:
         run.carry_out()
 
 
-def _judge(history: History, run_dir: str | None, racks: dict[str, Result]) -> Result:
+def _judge(
+    history: History, run_dir: str | None, racks: dict[str, Result], latest: LatestAnalysis | None = None
+) -> Result:
     is_multi_rack = history.request.per_domain and history.request.reason_to_skip is None
-    return judge_multi_rack(history, run_dir, racks) if is_multi_rack else judge(history, run_dir)
+    return judge_multi_rack(history, run_dir, racks) if is_multi_rack else judge(history, run_dir, latest)
 
 
 def judge_stored(run_dir: str) -> Result:
@@ -76,6 +79,7 @@ class RecordedRun:
         self._racks: dict[str, Result] = {}
         opened = Opened(FORMAT, __version__, datetime.now(UTC).isoformat(timespec="seconds"), request)
         self.history = History(opened) if listener is None else ReportingHistory(opened, listener)
+        self.analysis = LatestAnalysis(self.history)
         folder.record(opened)
         if listener is not None:
             run_dir = escaped(str(folder.path))
@@ -99,7 +103,8 @@ class RecordedRun:
         # The files come first: after a hang-up there may be no screen to write to.
         folder = self._folder
         self._conclude()
-        folder.append(folder.logs["stdout"], pair_lines(self.result).encode())
+        for lines in pair_line_chunks(self.result):
+            folder.append(folder.logs["stdout"], lines.encode())
         # With --per-domain, scripts find only this log, so it has each domain's matrices in turn.
         for domain in self._domain_results():
             folder.append(folder.logs["stdout"], render_nvbandwidth(domain, self.history.inventory()).encode())
@@ -115,12 +120,14 @@ class RecordedRun:
         ]
 
     def _conclude(self) -> None:
-        self.result = _judge(self.history, str(self._folder.path) if self._folder.exists else None, self._racks)
-        self._folder.replace(RESULT, render_json(self.result))
+        run_dir = str(self._folder.path) if self._folder.exists else None
+        self.result = _judge(self.history, run_dir, self._racks, self.analysis)
+        self._folder.replace(RESULT, json_chunks(self.result))
         self.text = render_text(self.result)
 
     def contact_hosts(self, access: Access, signals: Interruption, progress: Progress | None = None) -> None:
-        run = Run(self.history, self._folder, access, signals, progress or Progress(access.simulation is not None))
+        progress = progress or Progress(access.simulation is not None)
+        run = Run(self.history, self._folder, access, signals, progress, analysis=self.analysis)
         if self.history.request.per_domain:
             self._side_by_side(run, access.reach.all_local)
         else:
@@ -150,7 +157,7 @@ class RecordedRun:
             for domain, (_, request) in zip(domains, requests, strict=True):
                 folder = RunFolder(self._folder.path, request.parameters.run, domain.folder)
                 rack = RecordedRun(request, folder, listener=self._listener)
-                run = whole.hand_over(rack.history, folder)
+                run = whole.hand_over(rack.history, folder, rack.analysis)
                 work = partial(_in_turn, turns, run)
                 threads.append(threading.Thread(target=self.through_rack, args=(domain.folder, rack, work)))
                 threads[-1].start()

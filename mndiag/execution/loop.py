@@ -5,10 +5,9 @@ from typing import Protocol
 from mndiag.diagnostics import diagnostics_of
 from mndiag.findings import Finding
 from mndiag.journal.entries import Entry
-from mndiag.journal.evidence import Evidence
 from mndiag.journal.history import History
 from mndiag.plan.schedule import Launch
-from mndiag.result.analysis import Analysis
+from mndiag.result.analysis import LatestAnalysis
 
 
 class Launcher(Protocol):
@@ -30,10 +29,14 @@ class Launcher(Protocol):
         """Run it, and record what happens. Returns whether every rank finished."""
 
 
-def run_diagnostics(history: History, launcher: Launcher) -> bool:
-    """Launch until no diagnostic has work left. Returns False if the run halted first."""
+def run_diagnostics(history: History, launcher: Launcher, latest: LatestAnalysis | None = None) -> bool:
+    """Launch until no diagnostic has work left. Returns False if the run halted first.
+
+    `latest` is left with the loop's last analysis, for the judge.
+    """
+    latest = latest or LatestAnalysis(history)
     for diagnostic in diagnostics_of(history.request):
-        while (action := diagnostic.next_action(Analysis(Evidence(history)), launcher.left_s)) is not None:
+        while (action := diagnostic.next_action(latest.get(), launcher.left_s)) is not None:
             if not isinstance(action, Launch | Finding):
                 launcher.record(action)
             elif launcher.halted:

@@ -24,6 +24,7 @@ from mndiag.journal.history import History
 from mndiag.released import keep_released_names
 from mndiag.request.names import fold, listed
 from mndiag.request.undecodable import escaped
+from mndiag.result.analysis import LatestAnalysis
 from mndiag_workloads.host_report import HostReport
 from mndiag_workloads.messages import Begin, Farewell, Report, Simulation, Survey, Welcome
 from mndiag_workloads.processes import describe
@@ -56,7 +57,9 @@ class Run:
         signals: Interruption,
         progress: Progress,
         fleet: Fleet | None = None,
+        analysis: LatestAnalysis | None = None,
     ) -> None:
+        self._analysis = analysis
         self._signals = signals
         request = self._request = history.request
         self._access = access
@@ -84,11 +87,12 @@ class Run:
             self.shutdown()
             self._progress.is_finished = True
 
-    def hand_over(self, history: History, folder: RunFolder) -> "Run":
+    def hand_over(self, history: History, folder: RunFolder, analysis: LatestAnalysis | None = None) -> "Run":
         """A run of some of the surveyed hosts, which keeps their sessions and so their reservations."""
         hosts, first_host = history.request.hosts, self._access.first_host
         access = replace(self._access, first_host=first_host if first_host in hosts else hosts[0])
-        rack = Run(history, folder, access, self._signals, self._progress.branch(), self._fleet.hand_over(hosts))
+        fleet = self._fleet.hand_over(hosts)
+        rack = Run(history, folder, access, self._signals, self._progress.branch(), fleet, analysis)
         for host in hosts:
             rack._context.record(Surveyed(host, self._history.before[host]))
             rack._sockets[host] = self._sockets.pop(host)
@@ -152,7 +156,7 @@ class Run:
     def _test(self, launcher: MpiLauncher) -> None:
         """Run the diagnostics, and then read the hosts' counters again."""
         context, history = self._context, self._history
-        if not run_diagnostics(history, launcher) and context.overdue:
+        if not run_diagnostics(history, launcher, self._analysis) and context.overdue:
             message, remedy = f"The deadline of {self._request.deadline_s} s passed with work left.", None
             if self._request.parameters.soak_s == self._request.parameters.time_to_run_s:
                 remedy = "A soak has 60 s beyond its length for all else. See what slowed the hosts."

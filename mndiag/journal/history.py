@@ -96,9 +96,21 @@ class History:
         self.ended: Ended | None = None
         self.soak = SoakLog(self.request.parameters.soak_s)
         self._inventory: Inventory | None = None
+        # Rises with each entry that may change an `Analysis`.
+        self.revision = 0
+
+    def _leaves_analysis_alone(self, entry: Entry) -> bool:
+        """Whether the entry is a reading after the run, a mere note or the ending. An `Analysis` reads none of them."""
+        if isinstance(entry, Surveyed):
+            return entry.host in self.before
+        if isinstance(entry, Noted):
+            return entry.finding.code != "interrupted"
+        return isinstance(entry, Ended)
 
     def add(self, entry: Entry) -> None:
         """Raises ValueError or IndexError for an entry that does not belong here."""
+        if isinstance(entry, Outcome) or not self._leaves_analysis_alone(entry):
+            self.revision += 1
         match entry:
             case Outcome():
                 self._check_copy(entry.copy)

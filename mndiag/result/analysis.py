@@ -3,6 +3,7 @@
 from functools import cached_property
 
 from mndiag.journal.evidence import Evidence
+from mndiag.journal.history import History
 from mndiag.plan.recovery import given_up, out_of_reach
 from mndiag.result.diagnosis import explain_failures, explain_slowness
 from mndiag.result.localise import Explanation
@@ -13,7 +14,10 @@ from mndiag.result.speed import Speed
 
 
 class Analysis:
-    """Each property is worked out once, when it is first needed. Make a new one after the history has grown."""
+    """Each property is worked out once, when it is first needed. Make a new one after the history has grown.
+
+    No property may read the history's findings, its ending or its readings after the run: see `History.revision`.
+    """
 
     def __init__(self, evidence: Evidence) -> None:
         self.evidence = evidence
@@ -72,3 +76,23 @@ class Analysis:
             # A narrowed run owes no verdict on a GPU that has met only the slow one.
             if standing.readings or not narrowed
         ]
+
+
+class LatestAnalysis:
+    """Keeps a history's analysis while it holds, so that the judge need not repeat the planner's last one."""
+
+    def __init__(self, history: History) -> None:
+        self._history = history
+        self._analysis: Analysis | None = None
+        self._revision = history.revision
+
+    def get(self) -> Analysis:
+        """The analysis of the history as it is now."""
+        if self._analysis is None or self._revision != self._history.revision:
+            self._analysis, self._revision = Analysis(Evidence(self._history)), self._history.revision
+        return self._analysis
+
+    def take(self) -> Analysis:
+        """As `get`, for its last reader. The analysis is not kept, so its memory is freed with that reader."""
+        analysis, self._analysis = self.get(), None
+        return analysis

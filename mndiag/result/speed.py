@@ -49,8 +49,6 @@ class Speed:
         self.margin = -math.log(1 - self.percent / 100)
         self.impossible: list[Attempt] = []
         self.measurements: list[Attempt] = []
-        # The rate that reports show for a cell. Interference only ever slows a copy.
-        self.best: dict[Cell, float] = {}
         self.readings: list[Reading] = []
         self._read(evidence.passes())
         self.noise = noise_of(self.readings)
@@ -77,8 +75,15 @@ class Speed:
                 path = paths[copy.testcase][hosts[copy.source] == hosts[copy.destination]]
                 self.measurements.append(attempt)
                 self.readings.append(Reading(copy, math.log(rate), attempt.alone, path))
-                if rate > self.best.setdefault(key := cell(copy), rate):
-                    self.best[key] = rate
+
+    @cached_property
+    def best(self) -> dict[Cell, float]:
+        """Each cell's highest rate. Interference only ever slows a copy."""
+        best: dict[Cell, float] = {}
+        for each in self.measurements:
+            if (rate := each.gb_per_s or 0.0) >= best.get(key := cell(each.copy), 0):
+                best[key] = rate
+        return best
 
     @cached_property
     def cells(self) -> dict[Cell, list[Reading]]:
@@ -195,7 +200,8 @@ class Speed:
         # Only a baseline's limit depends on the GPUs.
         floors = {} if self._request.baseline else {name: self._floor(name, ()).gb_per_s for name in self.healthy}
         short = set()
-        for key, rate in self.best.items() if self._request.baseline or any(floors.values()) else ():
+        has_floors = self._request.baseline is not None or any(floors.values())
+        for key, rate in self.best.items() if has_floors else ():
             floor = floors[key[0]] if floors else self._floor(key[0], key[1:]).gb_per_s
             if rate < floor:
                 copy = self.cells[key][0].copy

@@ -51,6 +51,8 @@ class Tally:
         self._abandoned = abandoned
         self._overloaded = Overloads(evidence).failed_copies()
         self._impossible = {attempt.copy.id for attempt in speed.impossible}
+        # A plan has each cell once, so only the copies that came after it can have bettered a rate.
+        self._best = speed.best if len(history.copies) > len(history.planned) else {}
         self._failed_early = {
             history.pair_of(each.copy) for each in evidence.failures() if history.is_planned(each.copy)
         }
@@ -105,7 +107,7 @@ class Tally:
             return _transfer(copy, "Fail", attempt.gb_per_s, "copy", "IMPOSSIBLE_RATE", reason)
         if copy.testcase in _SHARING_LINKS and copy.step not in self._whole_steps:
             return _transfer(copy, "Pass", reason="verified, but without the whole of its step beside it")
-        rate = self._speed.best.get(cell(copy), attempt.gb_per_s)
+        rate = self._best.get(cell(copy), attempt.gb_per_s) if self._best else attempt.gb_per_s
         if self._speed.falls_short(copy):
             reason = f"{rate:.1f} GB/s is below {self._speed.limit(copy).reason}"
             return _transfer(copy, "Fail", rate, "copy", "TOO_SLOW", reason)

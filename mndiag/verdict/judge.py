@@ -14,14 +14,13 @@ from mndiag.findings import Exit, Finding, finding, halts, statuses
 from mndiag.inventory.fabric import domain_of
 from mndiag.inventory.leaving_out import left_out_note
 from mndiag.inventory.records import Inventory
-from mndiag.journal.evidence import Evidence
 from mndiag.journal.history import History
 from mndiag.request.names import host_of, listed
 from mndiag.request.records import Request
 from mndiag.request.undecodable import escaped, escaped_finding
 from mndiag.result import culprits as blame
 from mndiag.result.acceptance import acceptance_findings, held_to
-from mndiag.result.analysis import Analysis
+from mndiag.result.analysis import LatestAnalysis
 from mndiag.result.health import read_health
 from mndiag.result.records import (
     BaselineResult,
@@ -143,8 +142,9 @@ def outline(
     )
 
 
-def judge(history: History, run_dir: str | None) -> Result:
-    request, analysis = history.request, Analysis(Evidence(history))
+def judge(history: History, run_dir: str | None, latest: LatestAnalysis | None = None) -> Result:
+    """Judge a run. `latest` may hold the run loop's last analysis of this history."""
+    request, analysis = history.request, (latest or LatestAnalysis(history)).take()
     assessments = [each.assess(analysis) for each in diagnostics_of(request)]
     counts, waived, cut_off = overall([each.coverage for each in assessments])
     culprits, health = _culprits(history, assessments)

@@ -1,5 +1,6 @@
 """What the copies of a run show."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 from msgspec.structs import replace
@@ -34,7 +35,7 @@ def _speed_findings(analysis: Analysis) -> Iterator[Finding]:
     surely_slow = max(speed.margin, 6 * speed.noise)
     recovered = {
         cell(each.copy)
-        for each in (() if speed.reference.is_flat else speed.readings)
+        for each in speed.low_readings
         if speed.reference.deficit(each) > surely_slow and not (each.alone or speed.is_outlier(each.copy))
     }
     if recovered:
@@ -59,7 +60,10 @@ def _not_exercised(inventory: Inventory, tally: Tally) -> Iterator[str]:
     ran = [BY_NAME[name] for name in {each.testcase for each in passed}]
     count = len(inventory.active)
     soaked = bool(inventory.request.parameters.soak_s)
-    if passed and not soaked and (left := count * (count - 1) - len({(each.executor, each.peer) for each in passed})):
+    peers: dict[str, set[str]] = defaultdict(set)
+    for each in passed:
+        peers[each.executor].add(each.peer)
+    if passed and not soaked and (left := count * (count - 1) - sum(map(len, peers.values()))):
         yield f"{left:,} of the {count * (count - 1):,} directed pairs"
     paths = {
         "links between hosts": any(host_of(each.source) != host_of(each.destination) for each in passed),
