@@ -16,7 +16,7 @@ from mndiag.execution.launch_effects import Effect, Expel, Log, Send
 from mndiag.execution.launch_layout import Layout
 from mndiag.execution.launch_output import LaunchOutput
 from mndiag.execution.launch_results import AwaitedResults
-from mndiag.findings import finding
+from mndiag.inventory.grouping import host_finding
 from mndiag.journal.entries import Landed, Launched, Monitored, Noted, TrialsLaunched
 from mndiag.journal.evidence import ends_launch
 from mndiag.request.names import fold, host_of, listed
@@ -136,8 +136,8 @@ class LaunchState:
                 self._output.add(host, report.text)
                 return [Log(report.stream, report.text)]
             case m.Intruder():
-                message = f"{host}: another process began to use a GPU during the run: {listed(report.processes)}."
-                return [Noted(finding("foreign-process", message, [host]))]
+                problem = f"another process began to use a GPU during the run: {listed(report.processes)}."
+                return [Noted(host_finding("foreign-process", [host], problem))]
             case m.LaunchEnded():
                 if not gpus.issuperset(report.stuck_gpus):
                     return None

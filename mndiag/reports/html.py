@@ -14,9 +14,9 @@ from markupsafe import Markup
 from mndiag.findings import Exit, Finding, counted
 from mndiag.inventory.grouping import grouped
 from mndiag.inventory.skus import sku_name
-from mndiag.reports import dcgmi, heatmap, plots
+from mndiag.reports import dcgmi, heatmap, plots, trials
 from mndiag.reports.html_heatmap import Frame, Picture, frame_of, picture_of
-from mndiag.reports.inventory import render_hosts
+from mndiag.reports.inventory import alike_hosts
 from mndiag.reports.text import culprit_title, printable
 from mndiag.request.names import fold, host_of
 from mndiag.result.records import BaselineResult, Culprit, DomainResult, Result, Total, Transfer
@@ -185,13 +185,19 @@ def render(result: Result) -> bytes:
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     environment.filters |= {"counted": counted, "fold": fold, "short_name": short_name, "sku_name": sku_name}
     environment.filters |= {"culprit_title": culprit_title, "shortened": heatmap.shortened, "figure": "{:,.1f}".format}
-    environment.globals |= {"result": result, "heatmap": heatmap, "plots": plots}
+    environment.globals |= {
+        "result": result,
+        "heatmap": heatmap,
+        "plots": plots,
+        "outcome_counts": trials.outcome_counts,
+    }
     page = environment.get_template("report.html").render(
         headline=_headline(result),
         why_incomplete=dcgmi.why_incomplete(result),
         findings=_other_findings(result),
+        trials=trials.summarise(result.trials),
         racks=list(_racks(result)),
-        alike_hosts=render_hosts(result),
+        alike_hosts=alike_hosts(result),
         hosts=dcgmi.hosts_with_gpus(result),
         settings=_settings(result),
         style=_inline("report.css"),

@@ -104,6 +104,8 @@ class BadLink(Shown, frozen=True):
 
 
 class Culprit(Shown, frozen=True):
+    """A part that is at fault, or is suspected."""
+
     kind: Kind
     where: tuple[str, ...]
     certain: bool
@@ -176,6 +178,8 @@ class DomainResult(Shown, frozen=True):
 
 
 class Result(Shown, frozen=True, kw_only=True):
+    """All that is known of a run. It passed only if `exit_status` is 0 and `status` is "Pass"."""
+
     schema: int = SCHEMA
     version: str
     simulated: bool = False
