@@ -13,7 +13,8 @@ from mndiag_workloads.testcases import TESTCASES, Testcase
 
 _CELL_WIDTH = 10
 _FIGURE_FORMAT = f"{_CELL_WIDTH}.2f"
-_Cells = Mapping[tuple[int, int], float]
+# The row, the column and the figure of each cell that has one.
+_Cells = Sequence[tuple[int, int, float]]
 
 
 class _Matrix(NamedTuple):
@@ -35,8 +36,9 @@ def _numbered(count: int) -> list[str]:
 
 def _both_ways(testcase: Testcase, count: int, cells: _Cells) -> Iterator[_Matrix]:
     """The row's copy, the column's copy, and their sum. NVBandwidth says CPU here, and Read for CE writes."""
-    back = {(column, row): rate for (row, column), rate in cells.items()}
-    total = {place: rate + back[place] for place, rate in cells.items() if place in back}
+    back = [(column, row, rate) for row, column, rate in cells]
+    rates = {(row, column): rate for row, column, rate in cells}
+    total = [(row, column, rate + rates[column, row]) for row, column, rate in cells if (column, row) in rates]
     word = "Read" if testcase.engine == "ce" else testcase.direction.capitalize()
     for title, suffix, own in (
         (f"{word}1", f"_{testcase.direction}1", cells),
@@ -59,11 +61,11 @@ def _matrices(
 ) -> Iterator[_Matrix]:
     """As in NVBandwidth, the row executes the copy, whichever way the description's arrow points."""
     count, is_read = len(ranks), testcase.direction == "read"
-    cells = {
-        (ranks[each.executor], ranks[each.peer]): figure
+    cells = [
+        (ranks[each.executor], ranks[each.peer], figure)
         for each in transfers
         if each.status == "Pass" and (figure := each.gb_per_s or each.latency_ns)
-    }
+    ]
     if testcase.engine == "latency":
         yield _Matrix("Device to Device Latency SM GPU(row) <-> GPU(column) (ns)", _numbered(count), count, cells)
     elif testcase.shape == "pair":
@@ -74,13 +76,14 @@ def _matrices(
     elif testcase.shape == "bisect":
         pairs = sorted((ranks[each.executor], ranks[each.peer]) for each in transfers)
         labels = [f"{_padded(executor, count)}->{_padded(peer, count)}" for executor, peer in pairs]
-        column = {(row, 0): cells[pair] for row, pair in enumerate(pairs) if pair in cells}
+        rates = {(executor, peer): rate for executor, peer, rate in cells}
+        column = [(row, 0, rates[pair]) for row, pair in enumerate(pairs) if pair in rates]
         yield _Matrix("Bisect benchmarking, simultaneous write CE BW", labels, 1, column)
     elif testcase.shape == "all-broadcast":
-        cells = {(0, 0): totals[0].gb_per_s} if _sound_totals(testcase, transfers, totals) else {}
+        cells = [(0, 0, totals[0].gb_per_s)] if _sound_totals(testcase, transfers, totals) else []
         yield _Matrix("multicast SM All -> All Gpus total bandwidth (GB/s)", _numbered(1), 1, cells)
     else:
-        cells = {(0, ranks[total.where[0]]): total.gb_per_s for total in _sound_totals(testcase, transfers, totals)}
+        cells = [(0, ranks[total.where[0]], total.gb_per_s) for total in _sound_totals(testcase, transfers, totals)]
         if testcase.shape == "fan":
             description = f"memcpy SM All Gpus {'<-' if is_read else '->'} GPU(column)"
         else:
@@ -90,13 +93,13 @@ def _matrices(
 
 def _matrix_lines(name: str, matrix: _Matrix) -> Iterator[str]:
     rows = [["N/A".rjust(_CELL_WIDTH)] * matrix.columns for _ in matrix.row_labels]
-    for (row, column), figure in matrix.cells.items():
+    for row, column, figure in matrix.cells:
         rows[row][column] = format(figure, _FIGURE_FORMAT)
     yield matrix.description
     yield " " * len(matrix.row_labels[0]) + "".join(f"{column:{_CELL_WIDTH}}" for column in range(matrix.columns))
     for label, cells in zip(matrix.row_labels, rows, strict=True):
         yield label + "".join(cells)
-    yield from ("", f"SUM {name}{matrix.suffix} {sum(matrix.cells.values()):.2f}", "")
+    yield from ("", f"SUM {name}{matrix.suffix} {sum(figure for _, _, figure in matrix.cells):.2f}", "")
 
 
 def _testcase_lines(

@@ -48,7 +48,7 @@ class HostResult(Shown, frozen=True):
     mpi_version: str | None
 
 
-class Transfer(Shown, frozen=True, gc=False):
+class Transfer(Shown, frozen=True):
     testcase: str
     executor: str
     source: str
