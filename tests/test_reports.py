@@ -4,6 +4,7 @@ import json
 
 import msgspec
 import pytest
+from msgspec.structs import replace
 
 from benchmarks.tabletop import make_request, play
 from mndiag.findings import finding
@@ -130,3 +131,13 @@ def test_text_from_hosts_cannot_drive_the_terminal():
     text = render_text(msgspec.structs.replace(result, hosts=hosts, findings=(finding("xid", hostile),)))
     assert text.replace("\n", "").isprintable()
     assert text.count("\\x1b]0;x\\x07") == 2
+
+
+@pytest.mark.parametrize("count", [0, 1, 1000, 1001, 2500])
+def test_the_json_is_laid_out_as_one_document_however_many_transfers_it_has(count):
+    result = result_of(1, gpus_per_host=2)
+    transfers = tuple(replace(result.transfers[0], gb_per_s=number + 0.5) for number in range(count))
+    text = render_json(replace(result, transfers=transfers))
+    report = json.loads(text)
+    assert report["mndiag"]["transfers"] == msgspec.to_builtins(list(transfers))
+    assert text.decode() == json.dumps(report, indent=2, sort_keys=True) + "\n"
