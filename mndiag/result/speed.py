@@ -49,40 +49,69 @@ class Speed:
         self.margin = -math.log(1 - self.percent / 100)
         self.impossible: list[Attempt] = []
         self.measurements: list[Attempt] = []
-        # The rate that reports show for a cell. Interference only ever slows a copy.
-        self.best: dict[Cell, float] = {}
-        for attempt in evidence.passes():
-            rate = attempt.gb_per_s or 0.0
-            if rate > self.link_gb_per_s * _IMPOSSIBLE_FACTOR and request.same_gpu is None:
-                self.impossible.append(attempt)
-            elif request.measures_speed and BY_NAME[attempt.copy.testcase].is_judged and rate:
-                self.measurements.append(attempt)
-                if rate >= self.best.get(key := cell(attempt.copy), 0):
-                    self.best[key] = rate
-        self.readings = [
-            Reading(each.copy, math.log(each.gb_per_s or 1), each.alone, (each.copy.testcase, _is_inside(each.copy)))
-            for each in self.measurements
-        ]
+        self.readings: list[Reading] = []
+        self._read(evidence.passes())
         self.noise = noise_of(self.readings)
         self.reference = Reference(self.readings, self.noise, self.margin)
         self.gpus = self._judge_gpus()
         self.slow_gpus = {name: gpu.slow for name, gpu in self.gpus.items() if gpu.slow}
         self.healthy = self._healthy_rates()
-        self.outliers = set() if self.reference.is_flat else set(filter(self._is_slow_cell, self.cells))
+        self.outliers = self._slow_cells()
         self.too_slow = self._cells_under_limits()
+
+    def _read(self, passes: list[Attempt]) -> None:
+        """Sort the passes into impossible ones and measurements, and take a reading from each measurement."""
+        request = self._request
+        most_gb_per_s = self.link_gb_per_s * _IMPOSSIBLE_FACTOR if request.same_gpu is None else math.inf
+        judged = [name for name, testcase in BY_NAME.items() if testcase.is_judged and request.measures_speed]
+        # Between hosts, and inside one. The readings share these.
+        paths = {name: ((name, False), (name, True)) for name in judged}
+        hosts = {name: gpu.host for name, gpu in self._history.inventory().gpus.items()}
+        for attempt in passes:
+            copy, rate = attempt.copy, attempt.gb_per_s or 0.0
+            if rate > most_gb_per_s:
+                self.impossible.append(attempt)
+            elif rate and copy.testcase in paths:
+                path = paths[copy.testcase][hosts[copy.source] == hosts[copy.destination]]
+                self.measurements.append(attempt)
+                self.readings.append(Reading(copy, math.log(rate), attempt.alone, path))
+
+    @cached_property
+    def best(self) -> dict[Cell, float]:
+        """Each cell's highest rate. Interference only ever slows a copy."""
+        best: dict[Cell, float] = {}
+        for each in self.measurements:
+            if (rate := each.gb_per_s or 0.0) >= best.get(key := cell(each.copy), 0):
+                best[key] = rate
+        return best
 
     @cached_property
     def cells(self) -> dict[Cell, list[Reading]]:
         return grouped(self.readings, lambda each: cell(each.copy))
 
     @cached_property
+    def low_readings(self) -> list[Reading]:
+        """The readings that are under the healthy rate by more than the margin."""
+        if self.reference.is_flat:
+            return []
+        deficits = self.reference.deficits(self.readings)
+        return [each for each, deficit in zip(self.readings, deficits, strict=True) if deficit > self.margin]
+
+    @cached_property
+    def _low_pairs(self) -> dict[Pair, list[Reading]]:
+        """All readings of each pair that has a low one."""
+        if not (pairs := {unordered(each.copy) for each in self.low_readings}):
+            return {}
+        own = (each for each in self.readings if unordered(each.copy) in pairs)
+        return grouped(own, lambda each: unordered(each.copy))
+
+    @cached_property
     def suspect_pairs(self) -> dict[Pair, Estimate]:
         """Pairs that may be slow in all their cells together, though neither of their GPUs is."""
         suspects = {}
-        for pair, readings in grouped(self.readings, lambda each: unordered(each.copy)).items():
-            deficits = list(map(self.reference.deficit, readings))
-            if len(deficits) > 1 and max(deficits) > self.margin and self.slow_gpus.keys().isdisjoint(pair):
-                found = estimate(deficits, self.noise, self.margin)
+        for pair, readings in self._low_pairs.items():
+            if len(readings) > 1 and self.slow_gpus.keys().isdisjoint(pair):
+                found = estimate(self.reference.deficits(readings), self.noise, self.margin)
                 if found.deficit > max(self.margin, _ERRORS_TO_SUSPECT_A_PAIR * found.error):
                     suspects[pair] = found
         return suspects
@@ -108,8 +137,10 @@ class Speed:
         return self._request.max_deviation_percent is not None or self._request.is_strict
 
     def _judge_gpus(self) -> dict[str, GpuSpeed]:
+        if self.reference.is_flat:
+            return {}
         directions: dict[str, set[bool]] = defaultdict(set)
-        for each in () if self.reference.is_flat else self.readings:
+        for each in self.readings:
             directions[each.copy.source].add(True)
             directions[each.copy.destination].add(False)
         return {gpu: GpuSpeed(gpu, own, self.reference, self.noise, self.margin) for gpu, own in directions.items()}
@@ -136,6 +167,19 @@ class Speed:
         deficit = statistics.median_low(map(self.reference.deficit, readings))
         return deficit, _CELL_ERRORS * self.noise / math.sqrt(len(readings))
 
+    def _slow_cells(self) -> set[Cell]:
+        """Only a cell of a slow GPU, or of a pair with a low reading, can be slow."""
+        if not (self.slow_gpus or self._low_pairs):
+            return set()
+        candidates = (
+            cell(each.copy)
+            for each in self.readings
+            if each.copy.source in self.slow_gpus
+            or each.copy.destination in self.slow_gpus
+            or unordered(each.copy) in self._low_pairs
+        )
+        return set(filter(self._is_slow_cell, dict.fromkeys(candidates)))
+
     def _is_slow_cell(self, key: Cell) -> bool:
         deficit, doubt = self._own_deficit(key)
         if deficit > max(self.margin, doubt):
@@ -156,7 +200,8 @@ class Speed:
         # Only a baseline's limit depends on the GPUs.
         floors = {} if self._request.baseline else {name: self._floor(name, ()).gb_per_s for name in self.healthy}
         short = set()
-        for key, rate in self.best.items():
+        has_floors = self._request.baseline is not None or any(floors.values())
+        for key, rate in self.best.items() if has_floors else ():
             floor = floors[key[0]] if floors else self._floor(key[0], key[1:]).gb_per_s
             if rate < floor:
                 copy = self.cells[key][0].copy

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -14,14 +13,14 @@ from mndiag.findings import Exit, Finding, finding, halts, statuses
 from mndiag.inventory.fabric import domain_of
 from mndiag.inventory.leaving_out import left_out_note
 from mndiag.inventory.records import Inventory
-from mndiag.journal.evidence import Evidence
 from mndiag.journal.history import History
 from mndiag.request.names import host_of, listed
 from mndiag.request.records import Request
+from mndiag.request.shown import show_request
 from mndiag.request.undecodable import escaped, escaped_finding
 from mndiag.result import culprits as blame
 from mndiag.result.acceptance import acceptance_findings, held_to
-from mndiag.result.analysis import Analysis
+from mndiag.result.analysis import LatestAnalysis
 from mndiag.result.health import read_health
 from mndiag.result.records import (
     BaselineResult,
@@ -53,13 +52,6 @@ def decide(
     else:
         verdict, status = "Skip", Exit.SKIP
     return verdict, min(forced | {status}, key=list(Exit).index), complete
-
-
-def show_request(request: Request) -> dict[str, Any]:
-    shown: dict[str, Any] = msgspec.to_builtins(msgspec.structs.asdict(request))
-    del shown["reach_options"]
-    shown["transport"] = request.transport and request.transport.name
-    return shown | {"deadline_s": request.deadline_s, "baseline": request.baseline and request.baseline.run_dir}
 
 
 def _baseline_findings(inventory: Inventory) -> Iterator[Finding]:
@@ -144,8 +136,9 @@ def outline(
     )
 
 
-def judge(history: History, run_dir: str | None) -> Result:
-    request, analysis = history.request, Analysis(Evidence(history))
+def judge(history: History, run_dir: str | None, latest: LatestAnalysis | None = None) -> Result:
+    """Judge a run. `latest` may hold the run loop's last analysis of this history."""
+    request, analysis = history.request, (latest or LatestAnalysis(history)).take()
     assessments = [each.assess(analysis) for each in diagnostics_of(request)]
     counts, waived, cut_off = overall([each.coverage for each in assessments])
     culprits, health = _culprits(history, assessments)
