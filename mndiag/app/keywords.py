@@ -18,6 +18,7 @@ class CommonKeywords(TypedDict, total=False):
     hosts: str | Sequence[str] | None
     host_list: str | Sequence[str] | None
     hostfile: FilePath | None
+    transport: str | None
     ssh_config: FilePath | None
     remote_python: FilePath | None
     simulate: FilePath | None

@@ -5,6 +5,7 @@ import traceback
 from collections.abc import Sequence
 
 from mndiag.cli import arguments
+from mndiag.cli.limits import allow_many_files
 from mndiag.findings import Refusal, finding
 
 
@@ -17,6 +18,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         from mndiag.app.report_files import check_report_files
         from mndiag.cli import commands
 
+        allow_many_files()
         check_report_files(style.files)
         return commands.COMMANDS[options.command](options, style)
     except Refusal as refusal:
