@@ -81,5 +81,5 @@ def test_the_scenario_shown_loads_and_every_fault_is_described(mndiag, tmp_path)
 
 
 def test_links_lead_somewhere():
-    links = [link for text in PAGES.values() for link in re.findall(r"\]\((?:docs/)?([\w.]+)\)", text)]
+    links = [link for text in PAGES.values() for link in re.findall(r"\]\((?:docs/)?([\w.-]+)\)", text)]
     assert set(links) == {path.name for path in ROOT.glob("docs/*")}
