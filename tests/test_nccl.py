@@ -146,7 +146,7 @@ def test_a_baseline_shows_a_cluster_that_has_slowed_as_a_whole(tmp_path):
         ("collectives=allreduse", "Did you mean all_reduce"),
         ("sizes=1G", "whole numbers"),
         ("sizes=", "empty"),
-        ("paths=nvls;nccl.collectives=sendrecv", "needs one of"),
+        ("paths=nvls;nccl.collectives=sendrecv", "needs the collective"),
         ("library=libnccl.so", "full path"),
         ("iteration=5", "Did you mean iterations"),
     ],

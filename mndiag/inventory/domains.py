@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from mndiag.findings import Finding, finding
-from mndiag.inventory.fabric import domain_of
+from mndiag.inventory.fabric import domain_of, split_clusters
 from mndiag.inventory.grouping import differing, grouped, host_finding, ids
 from mndiag.inventory.preflight import check_selection, preflight
 from mndiag.inventory.records import Gpu, Inventory
 from mndiag.inventory.skus import HGX_SKUS
 from mndiag.released import keep_released_names
-from mndiag.request.names import fold, host_of, listed
+from mndiag.request.names import host_of, listed
 from mndiag.request.records import Request
 
 # What only matters among hosts that are to be tested together.
@@ -66,15 +66,7 @@ def divide(inventory: Inventory) -> dict[str, Request]:
 
 
 def _between_racks(inventory: Inventory, domains: dict[str, list[str]]) -> Iterator[Finding]:
-    # A server whose NVLink ends at the host is in no cluster.
-    clusters = {domain_of(gpu): gpu.report.fabric.cluster_uuid for gpu in inventory.active if gpu.report.fabric}
-    for cluster, names in grouped((name for name in domains if name in clusters), clusters.get).items():
-        if len(names) > 1:
-            parts = " | ".join(fold(domains[name]) for name in names)
-            message = (
-                f"The cluster {cluster} is split into {len(names)} cliques, and no pair across them is tested: {parts}."
-            )
-            yield finding("split-rack", message, (host for name in names for host in domains[name]))
+    yield from split_clusters(inventory, domains)
     drivers = {host: inventory.reports[host].driver for hosts in domains.values() for host in hosts}
     for code, what, values in (
         ("drivers-differ", "The driver", {host: str(each.version) for host, each in drivers.items()}),

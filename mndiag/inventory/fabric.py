@@ -151,13 +151,29 @@ def check_fabric(inventory: Inventory) -> Iterator[Finding]:
 
 
 def nvlink_domains(inventory: Inventory) -> list[list[Gpu]]:
-    """The GPUs of each NVLink domain. Where the domain is not known, it is taken to end at the host."""
-    return list(grouped(inventory.active, lambda gpu: domain_of(gpu) or gpu.host).values())
+    """The GPUs of each NVLink domain. One whose domain is not known goes with its siblings."""
+    of_hosts = {gpu.host: domain for gpu in inventory.active if (domain := domain_of(gpu))}
+    return list(grouped(inventory.active, lambda gpu: domain_of(gpu) or of_hosts.get(gpu.host, gpu.host)).values())
 
 
 def check_each_domain(inventory: Inventory) -> Iterator[Finding]:
     """As `check_fabric`, for hosts that need not share a domain."""
-    parts = ({host: inventory.as_probed[host] for host in hosts_of(gpus)} for gpus in nvlink_domains(inventory))
-    return merge_host_findings(
-        each for reports in parts for each in check_fabric(Inventory(inventory.request, reports))
+    domains = nvlink_domains(inventory)
+    parts = (
+        Inventory(inventory.request, {host: inventory.as_probed[host] for host in hosts_of(gpus)}) for gpus in domains
     )
+    yield from merge_host_findings(each for part in parts for each in check_fabric(part))
+    yield from split_clusters(inventory, {name: hosts_of(gpus) for gpus in domains if (name := domain_of(gpus[0]))})
+
+
+def split_clusters(inventory: Inventory, domains: dict[str, list[str]]) -> Iterator[Finding]:
+    """A finding for each cluster that has several domains. `domains` has the hosts of each."""
+    # A server whose NVLink ends at the host is in no cluster.
+    clusters = {domain_of(gpu): gpu.report.fabric.cluster_uuid for gpu in inventory.active if gpu.report.fabric}
+    for cluster, names in grouped((name for name in domains if name in clusters), clusters.get).items():
+        if len(names) > 1:
+            parts = " | ".join(fold(domains[name]) for name in names)
+            message = (
+                f"The cluster {cluster} is split into {len(names)} cliques, and no pair across them is tested: {parts}."
+            )
+            yield finding("split-rack", message, (host for name in names for host in domains[name]))

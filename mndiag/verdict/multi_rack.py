@@ -125,6 +125,9 @@ def judge_multi_rack(history: History, run_dir: str | None, results: Mapping[str
     excused = sum(counts.untested for rack, counts in work if rack.complete)
     verdict, status, complete = decide(findings, judged, excused, request.inventory_only)
     culprits += [*adapters, *(culprit for rack in racks for culprit in rack.culprits)]
+    not_exercised = [each for rack in racks for each in rack.not_exercised]
+    if len(racks) > 1 and any(rack.collectives for rack in racks):
+        not_exercised.append("NCCL between NVLink domains, which `--run nccl` without --per-domain tests")
     drain, suspect_hosts = hosts_to_drain(culprits)
     return replace(
         outline(history, run_dir, verdict, status, {gpu.id: gpu.status for rack in racks for gpu in rack.gpus} | lost),
@@ -139,7 +142,7 @@ def judge_multi_rack(history: History, run_dir: str | None, results: Mapping[str
         collectives=tuple(each for rack in racks for each in rack.collectives),
         rail_rates=tuple(each for rack in racks for each in rack.rail_rates),
         nccl_libraries=tuple(each for rack in racks for each in rack.nccl_libraries),
-        not_exercised=tuple(dict.fromkeys(each for rack in racks for each in rack.not_exercised)),
+        not_exercised=tuple(dict.fromkeys(not_exercised)),
         findings=by_severity(merge_host_findings(findings)),
         culprits=tuple(sorted(culprits, key=lambda each: each.finding.severity != "error")),
         drain=drain,

@@ -106,7 +106,7 @@ def _needs(evidence: Evidence, result: Result, errors: list[Finding]) -> RetestN
         repeats=tuple(repeats.values()),
         rounds=inherited.rounds or (request.schedule == "rounds" and "intermittent" in codes),
         soak_s=max(inherited.soak_s, 0 if codes.isdisjoint(("sag", "under-load")) else request.parameters.soak_s),
-        speed=inherited.speed or not codes.isdisjoint(("slow", "sag", "too-noisy")),
+        speed=inherited.speed or (request.has_copies and not codes.isdisjoint(("slow", "sag", "too-noisy"))),
         trials=tuple(dict.fromkeys((*inherited.trials, *_open_trials(result, errors)))),
     )
 

@@ -1,11 +1,11 @@
 """Name the parts that the NCCL trials blame, one culprit for each cause."""
 
 import statistics
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from mndiag.diagnostics.nccl.groups import REPEATS, GroupSearch, Shortfall, shortfall
 from mndiag.diagnostics.nccl.inquiry import Inquiry
-from mndiag.diagnostics.nccl.pairs import Blame
+from mndiag.diagnostics.nccl.pairs import Blame, PairFindings
 from mndiag.diagnostics.nccl.pools import Pool
 from mndiag.diagnostics.nccl.readings import Reading
 from mndiag.findings import counted, finding
@@ -26,6 +26,7 @@ _NETWORK_REMEDIES = {
     "pair": "Check the route between these two hosts, and the ports of the switches on it.",
 }
 _UNDECIDED = "This is undecided. To decide, run again with more hosts that are known to be good."
+_LEAST_SCATTERED = 3
 _Place = tuple[Kind, tuple[str, ...]]
 
 
@@ -73,7 +74,26 @@ class Culprits:
         for search in self._inquiry.groups.values():
             found += self._pairs(search)
             found += self._whole_group(search)
-        return [*found, *self._without_gpudirect()]
+        found += self._slow_groups()
+        for pairs in self._inquiry.pairs.values():
+            if blame := pairs.between_parts():
+                evidence = "Its members are good with some partners and not with others, as across a bad uplink"
+                found.append(
+                    self._culprit(_whole_place(pairs.pool), blame, evidence if blame.share else f" {evidence}.")
+                )
+        return [*self._with_scatter_joined(found), *self._without_gpudirect()]
+
+    def _with_scatter_joined(self, found: list[Culprit]) -> list[Culprit]:
+        """Errors that come and go in many places are one problem of the fabric."""
+        unsure = [each for each in found if not each.certain and each.slower_percent is None]
+        if sum(each.intermittent for each in unsure) < _LEAST_SCATTERED:
+            return found
+        failed, hosts = [each for each in self._inquiry.readings if each.symptom], self._inquiry.inventory.active_hosts
+        message = f"NCCL failed now and then in {counted(len(failed), 'test')} all over {fold(hosts)}"
+        message += f": {_failure_in_words(failed)}. No part stands out."
+        said = finding("intermittent", message, hosts, "Check the switches and the power before any host.")
+        scatter = Culprit("fabric", tuple(hosts), False, said, intermittent=True)
+        return [*(each for each in found if each not in unsure), scatter]
 
     def _culprit(self, place: _Place, blame: Blame, evidence: str = "", fails: bool = False) -> Culprit:
         """`fails` makes slowness an error in a run that is not strict."""
@@ -101,7 +121,7 @@ class Culprits:
         inquiry = self._inquiry
         pools = inquiry.pairs_on(path)
         everyone = grouped(((each.pool, gpu) for each in pools for gpu in each.pool.gpus), lambda end: host_of(end[1]))
-        blamed = [(each.pool, gpu, blame) for each in pools for gpu, blame in each.blamed.items()]
+        blamed = [(each.pool, gpu, self._weighed(each, gpu)) for each in pools for gpu in each.blamed]
         for host, own in grouped(blamed, lambda each: host_of(each[1])).items():
             if path == "rails":
                 for _, gpu, blame in own:
@@ -118,13 +138,23 @@ class Culprits:
             else:
                 yield from (self._member(*each) for each in own)
 
+    def _weighed(self, pairs: PairFindings, gpu: str) -> Blame:
+        """No part is certain on a path that is not proven, or for errors that strike other pairs as often."""
+        blame = pairs.blamed[gpu]
+        if blame.share is not None:
+            return blame._replace(certain=blame.certain and all(each.is_proven for each in blame.readings))
+        return blame._replace(certain=blame.certain and self._inquiry.stands_out(pairs, gpu))
+
     def _member(self, pool: Pool, gpu: str, blame: Blame) -> Culprit:
+        """An adapter is tested with one GPU, so a fault of that GPU can look like the adapter's."""
         if pool.path == "nvlink":
             return self._culprit(("gpu", (gpu,)), blame)
-        if blame.share is None and gpu not in self._inquiry.work_on_nvlink:
-            doubt = f" It may also be {gpu}, which tested the adapter and has not worked on any other path."
-            return self._culprit(("nic", (pool.place(gpu),)), blame._replace(certain=False), doubt)
-        return self._culprit(("nic", (pool.place(gpu),)), blame)
+        inquiry, place = self._inquiry, pool.place(gpu)
+        if blame.share is None and (blame.intermittent or gpu not in inquiry.work_on_nvlink):
+            doubt = f" It may also be {gpu}, which tested the adapter."
+            return self._culprit(("nic", (place,)), blame._replace(certain=False), doubt)
+        is_suspect = any(gpu in each.blamed for each in inquiry.pairs_on("nvlink"))
+        return self._culprit(("nic", (place,)), blame._replace(certain=blame.certain and not is_suspect))
 
     def _pools(self, path: str) -> Iterator[Culprit]:
         """The pools without one good pair. If that is all of a path's pools, it is the fabric."""
@@ -162,6 +192,9 @@ class Culprits:
     def _pairs(self, search: GroupSearch) -> Iterator[Culprit]:
         """The pairs that fail although both ends work with others. Several with one end in common point to that end."""
         failed = search.failed_pairs(self._inquiry.failing_in(search.pool))
+        if on_sockets := [each for own in failed for each in own if each.symptom == "socket"]:
+            yield self._on_sockets(search.pool, on_sockets)
+            failed = [own for own in failed if all(each.symptom != "socket" for each in own)]
         while failed:
             by_gpu = grouped(((gpu, own) for own in failed for gpu in own[0].members), lambda each: each[0])
             gpu, shared = max(by_gpu.items(), key=lambda each: len(each[1]))
@@ -175,27 +208,42 @@ class Culprits:
                 yield self._culprit(("pair", tuple(sorted(failures[0].members))), blame._replace(certain=certain))
             failed = [own for own in failed if gpu not in own[0].members]
 
+    def _on_sockets(self, pool: Pool, readings: list[Reading]) -> Culprit:
+        """A host chooses sockets, and its partners follow. So the host that all these groups have is the cause."""
+        groups = [set(map(host_of, each.members_on("socket"))) for each in readings]
+        hosts = tuple(sorted(set.intersection(*groups) or set.union(*groups)))
+        return self._culprit(("host" if len(hosts) < len(pool.hosts) else "fabric", hosts), Blame(readings, False))
+
     def _whole_group(self, search: GroupSearch) -> Iterator[Culprit]:
         """What only a larger group shows. That names no part for certain."""
         inquiry, pool = self._inquiry, search.pool
         failure = None if inquiry.is_searched_elsewhere(pool) else search.smallest_failure(inquiry.failing_in(pool))
         if failure is not None and failure.symptom == "socket":
-            hosts = tuple(dict.fromkeys(map(host_of, failure.members_on("socket"))))
-            yield self._culprit(("host" if len(hosts) < len(pool.hosts) else "fabric", hosts), Blame([failure], False))
+            yield self._on_sockets(pool, [failure])
         elif failure is not None:
             evidence = f" The smallest group that failed is {listed(failure.members, 8)}."
             yield self._culprit(_whole_place(pool), Blame([failure], False), evidence)
-        if (short := shortfall(search.wholes, inquiry.speed)) and not inquiry.is_slowed_by_a_member(pool):
-            blame = Blame(search.wholes, False, short.gb_per_s / short.limit_gb_per_s)
-            yield self._culprit(_whole_place(pool), blame, shortfall_in_words(short), fails=short.is_floor)
 
-    def _without_gpudirect(self) -> Iterable[Culprit]:
+    def _slow_groups(self) -> Iterator[Culprit]:
+        """The whole groups that are slow although their pairs are not. If that is all of a path's, it is the fabric."""
+        inquiry = self._inquiry
+        fabric: _Place = "fabric", tuple(inquiry.inventory.active_hosts)
+        for searches in grouped(inquiry.groups.values(), lambda each: each.pool.path).values():
+            open_ones = (each for each in searches if not inquiry.is_slowed_by_a_member(each.pool))
+            slow = [(each, short) for each in open_ones if (short := shortfall(each.wholes, inquiry.speed))]
+            is_everywhere = len(slow) == len(searches) > 1
+            for search, short in slow[:1] if is_everywhere else slow:
+                place = fabric if is_everywhere else _whole_place(search.pool)
+                blame = Blame(search.wholes, False, short.gb_per_s / short.limit_gb_per_s)
+                yield self._culprit(place, blame, shortfall_in_words(short), fails=short.is_floor)
+
+    def _without_gpudirect(self) -> Iterator[Culprit]:
         """If every host lacks it, that is the cluster's set-up and no host stands out."""
-        hosts = sorted(set(map(host_of, self._inquiry.without_gpudirect)))
-        if len(hosts) == len(self._inquiry.inventory.active_hosts):
-            return []
-        problem = "sent its RDMA traffic through host memory, without GPUDirect."
-        return [Culprit("host", (host,), True, finding("no-gpudirect", f"{host} {problem}", [host])) for host in hosts]
+        inquiry = self._inquiry
+        for host in [] if inquiry.all_lack_gpudirect else inquiry.hosts_without_gpudirect:
+            message = f"{host} sent its RDMA traffic through host memory, without GPUDirect."
+            said = finding("no-gpudirect", message, [host], severity="error" if inquiry.speed.is_binding else None)
+            yield Culprit("host", (host,), True, said)
 
 
 def shortfall_in_words(short: Shortfall) -> str:

@@ -1,17 +1,20 @@
 """All that a run's NCCL trials show. The planner and the judge both read it here, so they cannot disagree."""
 
+import math
 from functools import cached_property
 
 from mndiag.diagnostics.nccl.groups import GroupSearch
 from mndiag.diagnostics.nccl.pairs import PairFindings
 from mndiag.diagnostics.nccl.pools import Pool, pools_of
-from mndiag.diagnostics.nccl.readings import read
+from mndiag.diagnostics.nccl.readings import Reading, read
 from mndiag.diagnostics.nccl.spec import NcclSpec
 from mndiag.diagnostics.nccl.speed import Speed
 from mndiag.diagnostics.trial_diagnostic import TrialsSoFar
 from mndiag.inventory.grouping import grouped
 from mndiag.request.names import host_of
 
+# A failing part is certain if errors that strike anywhere would give a run such a part less often than this.
+_ESCAPE_CHANCE = 0.01
 _OVER_NVLINK = ("nvlink", "nvls")
 
 
@@ -28,6 +31,10 @@ class Inquiry:
         self.readings = [each for each in self.all_readings if each.has_run]
         self.speed = Speed(self.readings, so_far.inventory.request, lines)
         self.without_gpudirect = {gpu for each in self.readings for gpu in each.members_on("rdma-via-host")}
+        self.hosts_without_gpudirect = sorted(set(map(host_of, self.without_gpudirect)))
+        # That excuses a host's slowness, unless all hosts lack it and so are alike.
+        self.all_lack_gpudirect = len(self.hosts_without_gpudirect) == len(so_far.inventory.active_hosts)
+        self._excused = set() if self.all_lack_gpudirect else self.without_gpudirect
         by_pool = grouped(self.readings, lambda each: each.pool.key)
         self.groups = {key: GroupSearch(pool, by_pool.get(key, [])) for key, pool in self.pools.items()}
         self.pairs = {
@@ -35,11 +42,24 @@ class Inquiry:
                 pool,
                 [each for each in by_pool.get(key, []) if each.purpose == "pair"],
                 self.speed,
-                self.without_gpudirect if pool.path == "rails" else (),
+                self._excused if pool.path == "rails" else (),
             )
             for key, pool in self.pools.items()
             if pool.has_pairs
         }
+
+    def stands_out(self, pairs: PairFindings, gpu: str) -> bool:
+        """Whether a member fails more often than the other pairs' failure rate can explain."""
+        steady = {one for each in self.pairs.values() for one, blame in each.blamed.items() if blame.is_steady_failure}
+        others = [each for each in self._pair_readings if gpu not in each.members and steady.isdisjoint(each.members)]
+        chance = sum(each.symptom is not None for each in others) / max(len(others), 1)
+        failures = len(pairs.blamed[gpu].readings)
+        by_chance = math.comb(pairs.tests_of(gpu), failures) * chance**failures
+        return by_chance * len(self.inventory.active) < _ESCAPE_CHANCE
+
+    @cached_property
+    def _pair_readings(self) -> list[Reading]:
+        return [each for each in self.readings if each.purpose == "pair"]
 
     def pairs_on(self, path: str) -> list[PairFindings]:
         return [each for each in self.pairs.values() if each.pool.path == path]
@@ -68,6 +88,9 @@ class Inquiry:
         for key, pairs in self.pairs.items():
             unsure = set(pairs.undecided())
             failing = {gpu for gpu, blame in pairs.blamed.items() if blame.share is None} | (unsure - pairs.working)
+            failing |= pairs.cut_off
+            if divide := pairs.between_parts():
+                unsure.update(gpu for each in divide.readings for gpu in each.members)
             marked[key] = failing, (unsure | pairs.blamed.keys()) - failing
         return marked
 
@@ -92,7 +115,7 @@ class Inquiry:
             return False
         rails = [each.pool for each in self.pairs_on("rails")]
         lacks_an_adapter = pool.path == "network" and any(len(rail.gpus) < len(pool.hosts) for rail in rails)
-        return lacks_an_adapter or not self.without_gpudirect.isdisjoint(pool.gpus)
+        return lacks_an_adapter or not self._excused.isdisjoint(pool.gpus)
 
     def is_searched_elsewhere(self, pool: Pool) -> bool:
         """Whether a narrower path has a failure of its own on these GPUs, which would fail this path as well."""

@@ -4,24 +4,18 @@ import statistics
 from collections.abc import Iterator
 
 from mndiag.diagnostics.nccl.culprits import Culprits, shortfall_in_words
+from mndiag.diagnostics.nccl.gaps import missing_paths, unjudged_speed, unproven_paths
 from mndiag.diagnostics.nccl.groups import shortfall
 from mndiag.diagnostics.nccl.inquiry import Inquiry
 from mndiag.diagnostics.nccl.pairs import PairFindings
 from mndiag.diagnostics.nccl.readings import Reading
 from mndiag.diagnostics.trial_diagnostic import Judgement
-from mndiag.findings import Finding, counted, finding, quoted
+from mndiag.findings import finding
 from mndiag.inventory.grouping import grouped
 from mndiag.request.names import fold, host_of
-from mndiag.request.records import SMALLEST_JUDGED_MIB
 from mndiag.result.records import CollectiveResult, NcclLibrary, RailRate, Status
 from mndiag_workloads.runners.nccl.terms import LIBRARY, VERSION, moved_bytes
 
-_WHY_NO_POOL = {
-    "nvlink": "no two GPUs share NVLink",
-    "nvls": "no two GPUs share NVLink",
-    "network": "there is only one host",
-    "rails": "no two hosts have a working RDMA adapter",
-}
 _PATH_NAMES = {"nvlink": "NVLink", "nvls": "switch reduction", "network": "the network", "rails": "single rails"}
 
 
@@ -31,54 +25,6 @@ def _objections(inquiry: Inquiry) -> dict[int, str]:
         if (short := shortfall(search.wholes, inquiry.speed)) and short.is_floor:
             objections |= {each.state.id: shortfall_in_words(short) for each in search.wholes if not each.symptom}
     return objections
-
-
-def _hosts(readings: list[Reading]) -> list[str]:
-    return list(dict.fromkeys(host_of(gpu) for each in readings for gpu in each.members))
-
-
-def _path_findings(inquiry: Inquiry) -> Iterator[Finding]:
-    unproven = (each for each in inquiry.readings if each.symptom is None and not each.is_proven)
-    for (path, transport), own in grouped(unproven, lambda each: (each.pool.path, each.transport)).items():
-        seen = "do not show which way the data took" if transport == "unknown" else f"show {transport}"
-        message = f"{fold(_hosts(own))}: the path {path} is not proven. NCCL's log and the byte counters {seen}."
-        yield finding("path-unknown", message, _hosts(own))
-    hosts = sorted(set(map(host_of, inquiry.without_gpudirect)))
-    if len(hosts) == len(inquiry.inventory.active_hosts):
-        yield finding(
-            "no-gpudirect", "All hosts sent their RDMA traffic through host memory, without GPUDirect.", hosts
-        )
-    present = {pool.path for pool in inquiry.pools.values()}
-    for path in inquiry.spec.paths:
-        if path not in present:
-            yield finding("path-missing", f"nccl.paths names {path}, but {_WHY_NO_POOL[path]}.")
-    request = inquiry.inventory.request
-    if request.policy and request.policy.nccl_min_gb_per_s:
-        for name in request.policy.nccl_min_gb_per_s:
-            if name not in present and not inquiry.spec.paths:
-                yield finding("path-missing", f"The policy has a floor for {name}, but this hardware lacks that path.")
-    unjoined = len(inquiry.inventory.active_hosts) > 1 and all(len(pool.hosts) == 1 for pool in inquiry.pools.values())
-    if unjoined and not inquiry.spec.paths:
-        message = "No collective ran between hosts. They share no NVLink domain, and no two have a working adapter."
-        yield finding("path-unknown", message, remedy="Check `ibstat`. To test NVLink alone, add -p nccl.paths=nvlink.")
-
-
-def _speed_findings(inquiry: Inquiry, blamed: set[str]) -> Iterator[Finding]:
-    request, speed = inquiry.inventory.request, inquiry.speed
-    wholes = [(each, measure) for each in inquiry.readings if each.purpose == "whole" for measure in each.rates]
-    if inquiry.spec.sizes[-1] < SMALLEST_JUDGED_MIB:
-        yield finding("ignored", f"NCCL's speed is not judged, because all sizes are under {SMALLEST_JUDGED_MIB} MiB.")
-    elif request.is_strict and wholes and not (speed.is_binding or any(speed.floor(*each) for each in wholes)):
-        remedy = "State one as nccl_min_gb_per_s in a policy, or name a --baseline."
-        yield finding("no-floor", "NCCL has no floor, so a cluster that is slow all over would go unseen.", (), remedy)
-    if request.baseline and wholes and not any(speed.from_baseline(*each) for each in wholes):
-        message = f"The baseline {quoted(request.baseline.run_dir)} has no NCCL group of a like path, size and count."
-        yield finding("baseline-unsuited", message)
-    undecided = [each.pool.place(gpu) for each in inquiry.pairs.values() for gpu in each.undecided() if each.readings]
-    if undecided and not blamed and all(each.has_run for each in inquiry.all_readings):
-        parts = counted(len(undecided), "part")
-        message = f"NCCL's rates vary by {100 * speed.noise:.1f}%. The speed of {parts} could not be judged."
-        yield finding("too-noisy", message, remedy="Stop other traffic and run again, or raise nccl.iterations.")
 
 
 def _libraries(inquiry: Inquiry) -> tuple[NcclLibrary, ...]:
@@ -143,10 +89,10 @@ def _rail_rates(inquiry: Inquiry, pairs: PairFindings) -> Iterator[RailRate]:
 
 def judgement(inquiry: Inquiry) -> Judgement:
     objections, culprits, libraries = _objections(inquiry), Culprits(inquiry).all(), _libraries(inquiry)
-    findings = [
-        *_path_findings(inquiry),
-        *_speed_findings(inquiry, {place for each in culprits for place in each.where}),
-    ]
+    findings = [*unproven_paths(inquiry), *missing_paths(inquiry), *unjudged_speed(inquiry, bool(culprits))]
+    if inquiry.all_lack_gpudirect:
+        message = "All hosts sent their RDMA traffic through host memory, without GPUDirect."
+        findings.append(finding("no-gpudirect", message, inquiry.hosts_without_gpudirect))
     if len(versions := grouped(libraries, lambda each: each.version)) > 1:
         spread = (f"{name} on {fold(host for each in own for host in each.hosts)}" for name, own in versions.items())
         findings.append(finding("nccl-differs", f"NCCL differs between hosts: {'; '.join(spread)}."))

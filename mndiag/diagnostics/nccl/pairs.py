@@ -7,7 +7,7 @@ good. So the number of rounds does not grow with the pool.
 import itertools
 import math
 import statistics
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
@@ -34,6 +34,10 @@ class Blame(NamedTuple):
     share: float | None = None
     intermittent: bool = False
 
+    @property
+    def is_steady_failure(self) -> bool:
+        return self.share is None and not self.intermittent
+
 
 def first_pairs(pool: Pool, turn: int) -> list[Pair]:
     """Each member once, and one twice if their number is odd.
@@ -58,6 +62,11 @@ def _partner(reading: Reading, gpu: str) -> str:
     return reading.members[reading.members[0] == gpu]
 
 
+def _side_by_side(chain: list[Pair]) -> list[Pair]:
+    """Every second pair of a chain first, since those have no member in common."""
+    return chain[::2] + chain[1::2]
+
+
 class PairFindings:
     """What the pairs of one pool show."""
 
@@ -77,12 +86,35 @@ class PairFindings:
         for gpu in sorted(self._of, key=lambda gpu: -len(self._failures(gpu))):
             if blame := self._for_failures(gpu) or self._for_slowness(gpu):
                 self.blamed[gpu] = blame
+        # Members that fail with others but are good with each other are cut off together, as behind one uplink.
+        together = [each for each in readings if self._is_fast(each) and self._fail_often(each.members)]
+        self.cut_off = {gpu for each in together for gpu in each.members}
+        for gpu in self.cut_off:
+            self.blamed.pop(gpu, None)
         self._cleared = {gpu for gpu in self.working if gpu in self._fast or self._is_fast_enough(gpu)}
         self._cleared -= self.blamed.keys()
 
     def _is_fast(self, reading: Reading) -> bool:
         """Whether one reading is enough to clear both ends. One near the margin is not."""
         return reading.symptom is None and self._speed.share(reading) >= 1 - self._speed.margin / 2
+
+    def _fail_often(self, gpus: Sequence[str]) -> bool:
+        partners = ({_partner(each, gpu) for each in self._of[gpu] if each.symptom} for gpu in gpus)
+        return all(len(own) >= _PARTNERS for own in partners)
+
+    def tests_of(self, gpu: str) -> int:
+        return len(self._of[gpu])
+
+    def between_parts(self) -> Blame | None:
+        """The pairs that are bad only across some divide of the pool, although their members are good on each side."""
+        if self.cut_off:
+            return Blame([each for each in self.readings if each.symptom and self.cut_off & set(each.members)], False)
+        least = 1 - max(self._speed.margin, _CERTAIN_ERRORS * self._speed.noise)
+        both_fast = (each for each in self.readings if each.symptom is None and self._fast.issuperset(each.members))
+        slow = [each for each in both_fast if self._speed.share(each) < least]
+        counts = Counter(gpu for each in slow for gpu in each.members)
+        is_pattern = sum(count >= _PARTNERS for count in counts.values()) > 1
+        return Blame(slow, False, self._mean_share(slow)) if is_pattern else None
 
     def _failures(self, gpu: str) -> list[Reading]:
         return [each for each in self._of[gpu] if each.symptom and _partner(each, gpu) not in self.blamed]
@@ -118,7 +150,7 @@ class PairFindings:
     def loose_failures(self) -> list[Reading]:
         """The failed pairs that no blamed member accounts for."""
         failing = {gpu for gpu, blame in self.blamed.items() if blame.share is None}
-        return [each for each in self.readings if each.symptom and failing.isdisjoint(each.members)]
+        return [each for each in self.readings if each.symptom and (failing | self.cut_off).isdisjoint(each.members)]
 
     def undecided(self) -> list[str]:
         """The members that are neither cleared nor blamed with certainty."""
@@ -155,6 +187,9 @@ class PairFindings:
         if not good:
             yield from self._untried_pairs(undecided)
             return
+        # Neighbours in doubt also meet each other. If they are good together, the fault is between them and the rest.
+        met_once = [gpu for gpu in undecided if len(self._of[gpu]) <= _PARTNERS]
+        yield from _side_by_side(list(itertools.pairwise(met_once)) if len(met_once) > 2 else [])
         turns = itertools.cycle(good)
         for gpu in undecided:
             met = {_partner(each, gpu) for each in self._of[gpu]}
@@ -168,6 +203,4 @@ class PairFindings:
             tried = sum(set(each.members) == set(gpus) for each in self.readings)
             yield from [(gpus[0], gpus[1])] * (_PARTNERS - tried)
         elif len(gpus) > 2 and min(len(self._of[gpu]) for gpu in gpus) < _PARTNERS_IN_A_BAD_POOL:
-            ring = list(itertools.pairwise([*gpus, gpus[0]]))
-            # Every second pair first, so that they run side by side.
-            yield from ring[::2] + ring[1::2]
+            yield from _side_by_side(list(itertools.pairwise([*gpus, gpus[0]])))

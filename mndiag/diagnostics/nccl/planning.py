@@ -9,7 +9,8 @@ from mndiag.diagnostics.nccl.inquiry import Inquiry
 from mndiag.diagnostics.nccl.pairs import first_pairs
 from mndiag.diagnostics.nccl.pools import Pool
 from mndiag.diagnostics.nccl.readings import Purpose
-from mndiag.diagnostics.nccl.spec import NVLS_COLLECTIVES, NcclSpec
+from mndiag.diagnostics.nccl.spec import NVLS_COLLECTIVES, PAIR_COLLECTIVES, NcclSpec
+from mndiag.inventory.grouping import grouped
 from mndiag_workloads.runners.nccl.terms import Collective, Settings
 from mndiag_workloads.testcases import MIB
 from mndiag_workloads.trials import Trial
@@ -26,7 +27,7 @@ _Wanted = tuple[Pool, Purpose, Group]
 
 def _collectives(spec: NcclSpec, pool: Pool, purpose: Purpose) -> tuple[Collective, ...]:
     if purpose == "pair":
-        return "all_reduce", "sendrecv"
+        return tuple(dict.fromkeys((*PAIR_COLLECTIVES, *spec.collectives)))
     return tuple(each for each in spec.collectives if pool.path != "nvls" or each in NVLS_COLLECTIVES)
 
 
@@ -55,7 +56,15 @@ def _first_round(inquiry: Inquiry) -> Iterator[_Wanted]:
             yield pool, "whole", pool.gpus
 
 
+def _unusually_fast(inquiry: Inquiry) -> Iterator[_Wanted]:
+    """A group that was far faster than its peers sets their standard only if it is so again."""
+    for own in grouped(inquiry.readings, lambda each: (each.pool.key, frozenset(each.members))).values():
+        if len(own) == 1 and own[0].round == 1 and inquiry.speed.is_unusually_fast(own[0]):
+            yield own[0].pool, own[0].purpose, own[0].members
+
+
 def _later_round(inquiry: Inquiry) -> Iterator[_Wanted]:
+    yield from _unusually_fast(inquiry)
     for pairs in inquiry.pairs.values():
         for pair in pairs.next_pairs():
             # A GPU that is broken on NVLink would only fail its rail too.

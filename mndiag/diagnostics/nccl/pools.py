@@ -7,7 +7,7 @@ import statistics
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from mndiag.diagnostics.nccl.spec import NVLS_COLLECTIVES, NcclSpec
+from mndiag.diagnostics.nccl.spec import NcclSpec
 from mndiag.inventory.fabric import nvlink_domains
 from mndiag.inventory.rails import RailEnd, rails_of
 from mndiag.inventory.records import Gpu, Inventory
@@ -55,7 +55,7 @@ class Pool(NamedTuple):
 
 def _has_nvls(gpus: list[Gpu], spec: NcclSpec) -> bool:
     suits = len(gpus) >= _LEAST_FOR_NVLS and option_name(gpus[0].report.sku or "") != "a100"
-    return suits and not set(spec.collectives).isdisjoint(NVLS_COLLECTIVES)
+    return suits and "all_reduce" in spec.collectives
 
 
 def _nvlink_pools(inventory: Inventory, spec: NcclSpec) -> Iterator[Pool]:

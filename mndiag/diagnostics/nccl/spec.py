@@ -20,6 +20,8 @@ _ALIASES = {
     "send_receive": "sendrecv",
     "send_recv": "sendrecv",
 }
+# Pairs run these beside the chosen ones. Each of them can fill a link.
+PAIR_COLLECTIVES: tuple[Collective, ...] = ("all_reduce", "sendrecv")
 # The switches take part in no others.
 NVLS_COLLECTIVES = ("all_reduce", "all_gather", "reduce_scatter")
 
@@ -79,6 +81,6 @@ def parse_spec(parameters: Mapping[str, str]) -> NcclSpec:
     check_keys(parameters, NcclSpec.__struct_fields__)
     values: dict[str, Any] = {key: _value(key, text) for key, text in parameters.items()}
     spec = NcclSpec(**values)
-    if "nvls" in spec.paths and set(spec.collectives).isdisjoint(NVLS_COLLECTIVES):
-        raise ValueError(f"the path nvls needs one of the collectives {', '.join(NVLS_COLLECTIVES)}")
+    if "nvls" in spec.paths and "all_reduce" not in spec.collectives:
+        raise ValueError("the path nvls needs the collective all_reduce, which proves it")
     return spec

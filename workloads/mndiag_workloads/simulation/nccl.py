@@ -65,6 +65,8 @@ class SimulatedGroup:
     def _nvlink_rate(self) -> float:
         scenario = self._scenario
         slowest = min(model.gpu_speed(scenario, gpu) for gpu in self._members) if scenario.faults else 1.0
+        if len(self._hosts) == 1:
+            slowest *= scenario.same_host_factor
         return _NVLINK_GB_PER_S[self._settings.path] * model.sku_speed(scenario, min(self._hosts)) * slowest
 
     def _adapter_speed(self, host: str, nic: int) -> float:
