@@ -126,7 +126,7 @@ def test_mixed_skus_are_refused():
 
 def test_floors_apply_to_the_whole_groups_all_reduce():
     assert run(RACK, items=["paths=nvlink"], min_gb_per_s=600).exit_status == 0
-    result = run(RACK, policy=Policy(nccl_min_gb_per_s={"nvlink": 600, "network": 60}))
+    result = run(RACK, policy=Policy(nccl_min_gb_per_s={"nvlink": 600, "network": 250}))
     failed = {(each.path, each.collective, each.size_bytes) for each in result.collectives if each.status == "Fail"}
     assert (result.exit_status, failed, result.drain) == (1, {("network", "all_reduce", 4 << 30)}, "")
 
@@ -193,3 +193,70 @@ def test_a_rack_with_most_of_its_trays_slow_is_no_pass():
     fault = Fault("slow_gpu", tuple(f"{host}/{index}" for host in slow for index in range(4)), factor=0.8)
     result = run(RACK, fault, hosts=8, items=["paths=nvlink"], strict=True)
     assert sorted(culprits(result)) == [("host", host, True) for host in slow]
+
+
+def with_rates(monkeypatch, factor_of):
+    """Multiply the simulated rate of each trial by `factor_of(trial, collective)`."""
+    readings, init = SimulatedGroup.readings, SimulatedGroup.__init__
+
+    def remember(group, scenario, trial, launch):
+        init(group, scenario, trial, launch)
+        group.trial = trial
+
+    def changed(group, gpu):
+        own = readings(group, gpu)
+        times = {name: value for name, value in own.items() if not isinstance(value, str)}
+        return own | {name: value / factor_of(group.trial, name.split("/")[0]) for name, value in times.items()}
+
+    monkeypatch.setattr(SimulatedGroup, "__init__", remember)
+    monkeypatch.setattr(SimulatedGroup, "readings", changed)
+
+
+def test_one_fast_reading_makes_nobody_slow(monkeypatch):
+    with_rates(
+        monkeypatch, lambda trial, _: 1.25 if (trial.labels["round"], trial.labels["number"]) == ("1", "0") else 1
+    )
+    assert run(RACK, strict=True).exit_status == 0
+
+
+def test_a_gpu_that_is_slow_in_one_collective_is_named(monkeypatch):
+    with_rates(monkeypatch, lambda trial, name: 0.7 if name == "all_to_all" and "node03/1" in trial.members else 1)
+    assert culprits(run(RACK, items=["paths=nvlink"])) == [("gpu", "node03/1", True)]
+
+
+def test_a_group_that_is_slow_only_as_a_whole_is_no_strict_pass(monkeypatch):
+    with_rates(monkeypatch, lambda trial, _: 0.1 if len(trial.members) > 2 else 1)
+    result = run(RACK, items=["paths=nvlink"], strict=True)
+    assert (result.exit_status, [(each.kind, each.certain) for each in result.culprits]) == (1, [("fabric", False)])
+
+
+def test_a_slow_uplink_is_not_blamed_on_the_adapters_behind_it(monkeypatch):
+    def crosses(trial):
+        return len({gpu.startswith(("node07", "node08")) for gpu in trial.members}) == 2
+
+    with_rates(monkeypatch, lambda trial, _: 0.7 if crosses(trial) else 1)
+    result = run(HGX, hosts=8, items=["paths=rails"], strict=True)
+    assert (result.exit_status, result.drain, {each.kind for each in result.culprits}) == (1, "", {"rail"})
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_scattered_errors_convict_nobody(seed):
+    result = run(replace(HGX, seed=seed), Fault("scatter", probability=0.3), hosts=4)
+    assert (result.exit_status, result.drain) == (1, "")
+
+
+def test_racks_that_no_collective_joins_are_no_strict_pass():
+    apart = Fault("cluster", ("node01", "node02"), value="other")
+    assert codes(run(replace(RACK, nics_per_host=0), apart, strict=True)) == {"path-unknown"}
+    assert codes(run(RACK, Fault("clique", ("node01",), value="7"), strict=True)) == {"split-rack"}
+
+
+@pytest.mark.exhaustive
+def test_a_retest_fails_until_the_adapter_is_repaired(tmp_path):
+    rack = {"hosts": "node[01-04]", "gpus_per_host": 1, "nics_per_host": 1}
+    scenario = write_scenario(tmp_path, {"kind": "nic_slow", "at": "node02", "nic": 0, "factor": 0.6}, **rack)
+    options = {"simulate": scenario, "log_dir": tmp_path}
+    first = api.run(parameters="nccl.paths=rails", strict=True, **options)
+    assert codes(api.run(retest=first.run_dir, exclude="node02", **options)) == {"still-open"}
+    write_scenario(tmp_path, **rack)
+    assert (first.exit_status, api.run(retest=first.run_dir, **options).exit_status) == (1, 0)

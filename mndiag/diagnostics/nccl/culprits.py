@@ -150,7 +150,7 @@ class Culprits:
         if pool.path == "nvlink":
             return self._culprit(("gpu", (gpu,)), blame)
         inquiry, place = self._inquiry, pool.place(gpu)
-        if blame.share is None and (blame.intermittent or gpu not in inquiry.work_on_nvlink):
+        if blame.share is None and (blame.intermittent or gpu not in inquiry.never_fail_on_nvlink):
             doubt = f" It may also be {gpu}, which tested the adapter."
             return self._culprit(("nic", (place,)), blame._replace(certain=False), doubt)
         is_suspect = any(gpu in each.blamed for each in inquiry.pairs_on("nvlink"))

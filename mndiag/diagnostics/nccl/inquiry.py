@@ -82,6 +82,14 @@ class Inquiry:
         return blamed_on("nvlink") | ((blamed_on("rails") & failing) - self.work_on_nvlink)
 
     @cached_property
+    def never_fail_on_nvlink(self) -> set[str]:
+        """The GPUs that have worked on NVLink, and failed there only beside a GPU that is broken."""
+        failed = (each for each in self.readings if each.symptom and each.pool.path in _OVER_NVLINK)
+        return self.work_on_nvlink.difference(
+            *(one.members for one in failed if self.broken_gpus.isdisjoint(one.members))
+        )
+
+    @cached_property
     def _marked(self) -> dict[str, tuple[set[str], set[str]]]:
         """For each pool with pairs: the GPUs that fail or may, and those that are slow or may be."""
         marked = {}

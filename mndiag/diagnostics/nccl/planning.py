@@ -9,7 +9,7 @@ from mndiag.diagnostics.nccl.inquiry import Inquiry
 from mndiag.diagnostics.nccl.pairs import first_pairs
 from mndiag.diagnostics.nccl.pools import Pool
 from mndiag.diagnostics.nccl.readings import Purpose
-from mndiag.diagnostics.nccl.spec import NVLS_COLLECTIVES, PAIR_COLLECTIVES, NcclSpec
+from mndiag.diagnostics.nccl.spec import PAIR_COLLECTIVES, NcclSpec
 from mndiag.inventory.grouping import grouped
 from mndiag_workloads.runners.nccl.terms import Collective, Settings
 from mndiag_workloads.testcases import MIB
@@ -28,7 +28,8 @@ _Wanted = tuple[Pool, Purpose, Group]
 def _collectives(spec: NcclSpec, pool: Pool, purpose: Purpose) -> tuple[Collective, ...]:
     if purpose == "pair":
         return tuple(dict.fromkeys((*PAIR_COLLECTIVES, *spec.collectives)))
-    return tuple(each for each in spec.collectives if pool.path != "nvls" or each in NVLS_COLLECTIVES)
+    # In a large group, NCCL uses the switches for nothing else.
+    return ("all_reduce",) if pool.path == "nvls" else spec.collectives
 
 
 def _trial(inquiry: Inquiry, wanted: _Wanted, round_number: int, number: int) -> Trial:

@@ -22,8 +22,6 @@ _ALIASES = {
 }
 # Pairs run these beside the chosen ones. Each of them can fill a link.
 PAIR_COLLECTIVES: tuple[Collective, ...] = ("all_reduce", "sendrecv")
-# The switches take part in no others.
-NVLS_COLLECTIVES = ("all_reduce", "all_gather", "reduce_scatter")
 
 
 class NcclSpec(msgspec.Struct, frozen=True):

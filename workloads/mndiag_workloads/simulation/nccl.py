@@ -86,8 +86,9 @@ class SimulatedGroup:
             ends = [(host_of(gpu), int(port.partition(":")[0].rpartition("_")[2])) for gpu, port in ports.items()]
         else:
             ends = [(host, nic) for host in self._hosts for nic in range(self._scenario.nics_per_host)]
-        # With P2P turned off, a ring crosses the network at every GPU, so each adapter carries the whole rate.
-        return _ADAPTER_GB_PER_S * min(self._adapter_speed(*end) for end in ends)
+        # The whole network spreads its traffic evenly over a host's adapters, so the slowest one sets the pace.
+        adapters = 1 if ports else min(self._scenario.nics_per_host, self._scenario.gpus_per_host)
+        return _ADAPTER_GB_PER_S * adapters * min(self._adapter_speed(*end) for end in ends)
 
     def _times(self, gb_per_s: float) -> Readings:
         times: Readings = {}
