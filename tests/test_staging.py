@@ -48,6 +48,14 @@ def site(tmp_path, libraries):
         rig.close()
 
 
+def fill_wheelhouse(run, folder):
+    """Run the command that a staging without wheels has given."""
+    fill = shlex.split(run.finding("no-wheels")["remedy"].partition(": ")[2])
+    subprocess.run(
+        [sys.executable, "-m", *fill, "-qc", ROOT / "constraints.txt"], cwd=folder, check=True, capture_output=True
+    )
+
+
 @pytest.mark.timeout(600)
 def test_from_bare_hosts_to_a_pass_and_back(site, tmp_path):
     rig, mndiag = site
@@ -59,10 +67,7 @@ def test_from_bare_hosts_to_a_pass_and_back(site, tmp_path):
     stage = ("stage", *HOSTS, "--wheelhouse", "wheels")
     empty = mndiag(*stage)
     assert (empty.status, empty.codes()) == (249, ["no-wheels"])
-    fill = shlex.split(empty.finding("no-wheels")["remedy"].partition(": ")[2])
-    subprocess.run(
-        [sys.executable, "-m", *fill, "-qc", ROOT / "constraints.txt"], cwd=tmp_path, check=True, capture_output=True
-    )
+    fill_wheelhouse(empty, tmp_path)
 
     # node02's disk is too small at first, and must be left with nothing that a run could pick up.
     caches = [host.folder / ".cache" for host in rig.hosts[:2]]
@@ -89,6 +94,26 @@ def test_from_bare_hosts_to_a_pass_and_back(site, tmp_path):
     assert mndiag("stage", *HOSTS, "--undo").status == 0
     assert [os.listdir(cache) for cache in caches] == [[], []]
     assert mndiag("inventory", *HOSTS).codes() == ["workloads-missing"]
+
+
+@pytest.mark.exhaustive
+@pytest.mark.timeout(600)
+def test_nccl_is_staged_on_request_and_then_kept(site, libnccl, tmp_path):
+    rig, mndiag = site
+    host, nccl = ("--hostList", "node01"), ("--run", "nccl", "-p", f"nccl.sizes=1;nccl.library={libnccl}")
+    (tmp_path / "wheels").mkdir()
+    stage = ("stage", *host, "--with", "nccl", "--wheelhouse", "wheels")
+    fill_wheelhouse(mndiag(*stage), tmp_path)
+    assert mndiag(*stage).status == 0
+    assert len(list(rig.hosts[0].folder.glob(".cache/mndiag/*/host-node01/lib/*/*/nvidia/nccl/lib/libnccl.so.2"))) == 1
+    assert "already has" in mndiag("stage", *host).finding("staged")["message"]
+    run = mndiag(*host, *nccl)
+    assert (run.status, {each["transport"] for each in run.result["collectives"]}) == (0, {"nvlink"})
+
+
+def test_an_unknown_library_is_refused(mndiag):
+    run = mndiag("stage", "--hostList", "localhost", "--with", "ncl", "-j")
+    assert (run.status, "nccl" in run.finding("bad-parameter")["message"]) == (255, True)
 
 
 def test_a_host_that_cannot_be_staged_says_why(rig, tmp_path):

@@ -15,16 +15,18 @@ from mndiag.execution.progress import Progress
 from mndiag.execution.run import Access, Run
 from mndiag.execution.signals import Interruption
 from mndiag.findings import Finding, Refusal, finding
+from mndiag.hosts.lifecycle import use_transport
 from mndiag.inventory.domains import check_between_domains, divide
 from mndiag.journal.entries import FORMAT, Divided, Domain, Ended, Entry, Noted, Opened
 from mndiag.journal.folder import RESULT, RunFolder, read_history, record
 from mndiag.journal.history import History
-from mndiag.reports.dcgmi import pair_lines
-from mndiag.reports.json_report import render_json
+from mndiag.reports.dcgmi import pair_line_chunks
+from mndiag.reports.json_report import json_chunks
 from mndiag.reports.nvbandwidth import render_nvbandwidth
 from mndiag.reports.text import render_text
 from mndiag.request.records import Request
 from mndiag.request.undecodable import escaped, escaped_finding
+from mndiag.result.analysis import LatestAnalysis
 from mndiag.result.records import Result
 from mndiag.verdict.judge import judge
 from mndiag.verdict.multi_rack import judge_multi_rack
@@ -43,9 +45,11 @@ def _in_turn(turns: threading.Semaphore, run: Run) -> None:
         run.carry_out()
 
 
-def _judge(history: History, run_dir: str | None, racks: dict[str, Result]) -> Result:
+def _judge(
+    history: History, run_dir: str | None, racks: dict[str, Result], latest: LatestAnalysis | None = None
+) -> Result:
     is_multi_rack = history.request.per_domain and history.request.reason_to_skip is None
-    return judge_multi_rack(history, run_dir, racks) if is_multi_rack else judge(history, run_dir)
+    return judge_multi_rack(history, run_dir, racks) if is_multi_rack else judge(history, run_dir, latest)
 
 
 def judge_stored(run_dir: str) -> Result:
@@ -79,6 +83,7 @@ class RecordedRun:
         self._racks: dict[str, Result] = {}
         opened = Opened(FORMAT, __version__, datetime.now(UTC).isoformat(timespec="seconds"), request)
         self.history = History(opened) if listener is None else ReportingHistory(opened, listener)
+        self.analysis = LatestAnalysis(self.history)
         folder.record(opened)
         if listener is not None:
             run_dir = escaped(str(folder.path))
@@ -102,7 +107,8 @@ class RecordedRun:
         # The files come first: after a hang-up there may be no screen to write to.
         folder = self._folder
         self._conclude()
-        folder.append(folder.logs["stdout"], pair_lines(self.result).encode())
+        for lines in pair_line_chunks(self.result):
+            folder.append(folder.logs["stdout"], lines.encode())
         # With --per-domain, scripts find only this log, so it has each domain's matrices in turn.
         for domain in self._domain_results():
             folder.append(folder.logs["stdout"], render_nvbandwidth(domain, self.history.inventory()).encode())
@@ -118,14 +124,20 @@ class RecordedRun:
         ]
 
     def _conclude(self) -> None:
-        self.result = _judge(self.history, str(self._folder.path) if self._folder.exists else None, self._racks)
-        self._folder.replace(RESULT, render_json(self.result))
+        run_dir = str(self._folder.path) if self._folder.exists else None
+        self.result = _judge(self.history, run_dir, self._racks, self.analysis)
+        self._folder.replace(RESULT, json_chunks(self.result))
         self.text = render_text(self.result)
 
     def contact_hosts(self, access: Access, signals: Interruption, progress: Progress | None = None) -> None:
-        run = Run(self.history, self._folder, access, signals, progress or Progress(access.simulation is not None))
+        work = partial(self._run_on_hosts, access, signals, progress or Progress(access.simulation is not None))
+        for found in use_transport(access.reach, self.history.request.logins, work, lambda: signals.cause is not None):
+            self._record(Noted(escaped_finding(found)))
+
+    def _run_on_hosts(self, access: Access, signals: Interruption, progress: Progress) -> None:
+        run = Run(self.history, self._folder, access, signals, progress, analysis=self.analysis)
         if self.history.request.per_domain:
-            self._side_by_side(run, access.reach.all_local)
+            self._side_by_side(run, access.reach.is_local)
         else:
             run.carry_out()
 
@@ -133,7 +145,7 @@ class RecordedRun:
         rack.through(work)
         self._racks[name] = rack.result
 
-    def _side_by_side(self, whole: Run, all_local: bool) -> None:
+    def _side_by_side(self, whole: Run, is_local: bool) -> None:
         """After one inventory of all hosts, each rack has a thread, a journal and a deadline of its own."""
         threads = []
         try:
@@ -149,11 +161,11 @@ class RecordedRun:
                 Domain(name, each.hosts, f"domain-{number:02}") for number, (name, each) in enumerate(requests, 1)
             ]
             self._record(Divided(tuple(domains)))
-            turns = threading.Semaphore(_MOST_LOCAL_DOMAINS if all_local else len(domains))
+            turns = threading.Semaphore(_MOST_LOCAL_DOMAINS if is_local else len(domains))
             for domain, (_, request) in zip(domains, requests, strict=True):
                 folder = RunFolder(self._folder.path, request.parameters.run, domain.folder)
                 rack = RecordedRun(request, folder, listener=self._listener)
-                run = whole.hand_over(rack.history, folder)
+                run = whole.hand_over(rack.history, folder, rack.analysis)
                 work = partial(_in_turn, turns, run)
                 threads.append(threading.Thread(target=self.through_rack, args=(domain.folder, rack, work)))
                 threads[-1].start()

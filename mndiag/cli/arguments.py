@@ -64,6 +64,11 @@ def _add_hosts(parser: _Parser) -> None:
     source = group.add_mutually_exclusive_group()
     source.add_argument("--hostList", metavar="LIST", action=_Once, help="as 'node01;node02' or 'node[01-18]'")
     source.add_argument("--hostfile", metavar="FILE", action=_Once, help="a file of hosts, one or more to a line")
+    group.add_argument(
+        "--transport",
+        metavar="NAME",
+        help="ssh, slurm, local or an installed one (default: detected)",
+    )
     group.add_argument("--ssh-config", metavar="FILE", help="as ssh -F")
     group.add_argument("--remote-python", metavar="PATH", help="the Python to use on the hosts")
 
@@ -225,6 +230,9 @@ def _stage_parser() -> _Parser:
     )
     _add_hosts(parser)
     parser.add_argument("--wheelhouse", metavar="DIR", help="take the wheels from here, not from the package index")
+    parser.add_argument(
+        "--with", metavar="NAMES", action="append", default=[], help="add the libraries of these diagnostics: nccl"
+    )
     parser.add_argument("--undo", action="store_true", help="remove all that was ever staged on these hosts")
     _add_output(parser)
     return parser

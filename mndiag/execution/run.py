@@ -15,8 +15,8 @@ from mndiag.execution.losses import HostLosses
 from mndiag.execution.progress import Progress
 from mndiag.execution.signals import Interruption
 from mndiag.findings import finding
-from mndiag.hosts.fleet import Fleet
-from mndiag.hosts.reach import Reach, start_agent
+from mndiag.hosts.fleet import Fleet, start_agents
+from mndiag.hosts.transport import Transport
 from mndiag.inventory.grouping import host_finding
 from mndiag.inventory.preflight import preflight
 from mndiag.journal.entries import Surveyed
@@ -25,6 +25,7 @@ from mndiag.journal.history import History
 from mndiag.released import keep_released_names
 from mndiag.request.names import listed
 from mndiag.request.undecodable import escaped
+from mndiag.result.analysis import LatestAnalysis
 from mndiag_workloads.host_report import HostReport
 from mndiag_workloads.messages import Begin, Farewell, Report, Simulation, Survey, Welcome
 from mndiag_workloads.processes import describe
@@ -40,7 +41,7 @@ _FAREWELL_LIMIT_S = 12
 class Access(Record, frozen=True):
     """How the hosts are reached and started. None of it bears on the verdict."""
 
-    reach: Reach
+    reach: Transport
     first_host: str
     mpirun: str | None = None
     simulation: Simulation | None = None
@@ -57,14 +58,14 @@ class Run:
         signals: Interruption,
         progress: Progress,
         fleet: Fleet | None = None,
+        analysis: LatestAnalysis | None = None,
     ) -> None:
+        self._analysis = analysis
         self._signals = signals
         request = self._request = history.request
         self._access = access
         self._progress = progress
-        self._fleet = fleet or Fleet(
-            request.contacted_hosts, lambda host, stack: start_agent(host, request.users.get(host), access.reach, stack)
-        )
+        self._fleet = fleet or start_agents(access.reach, request.logins)
         self._context = RunContext(history, folder, self._fleet, signals)
         self._history = history
         self._sockets: dict[str, str] = {}
@@ -73,7 +74,7 @@ class Run:
 
     def carry_out(self) -> None:
         access = self._access
-        site = Site(access.first_host, self._sockets if access.reach.all_local else None, access.networks)
+        site = Site(access.first_host, self._sockets if access.reach.is_local else None, access.networks)
         launcher = MpiLauncher(self._context, site, self._losses, self._progress)
         try:
             if self._history.before or self.survey():
@@ -85,11 +86,12 @@ class Run:
             self.shutdown()
             self._progress.is_finished = True
 
-    def hand_over(self, history: History, folder: RunFolder) -> "Run":
+    def hand_over(self, history: History, folder: RunFolder, analysis: LatestAnalysis | None = None) -> "Run":
         """A run of some of the surveyed hosts, which keeps their sessions and so their reservations."""
         hosts, first_host = history.request.hosts, self._access.first_host
         access = replace(self._access, first_host=first_host if first_host in hosts else hosts[0])
-        rack = Run(history, folder, access, self._signals, self._progress.branch(), self._fleet.hand_over(hosts))
+        fleet = self._fleet.hand_over(hosts)
+        rack = Run(history, folder, access, self._signals, self._progress.branch(), fleet, analysis)
         for host in hosts:
             rack._context.record(Surveyed(host, self._history.before[host]))
             rack._sockets[host] = self._sockets.pop(host)
@@ -153,7 +155,7 @@ class Run:
     def _test(self, launcher: MpiLauncher) -> None:
         """Run the diagnostics, and then read the hosts' counters again."""
         context, history = self._context, self._history
-        if not run_diagnostics(history, launcher) and context.overdue:
+        if not run_diagnostics(history, launcher, self._analysis) and context.overdue:
             message, remedy = f"The deadline of {self._request.deadline_s} s passed with work left.", None
             if self._request.parameters.soak_s == self._request.parameters.time_to_run_s:
                 remedy = "A soak has 60 s beyond its length for all else. See what slowed the hosts."
@@ -182,10 +184,10 @@ class Run:
         )
         for host in self._fleet.hosts:
             self._fleet.drop(host)
-        if self._request.via_slurm and (
+        if self._request.transport_facts.ending_signals_all and (
             context.interrupted or any(each.code == "interrupted" for each in context.closed.values())
         ):
-            # Slurm ends the agents with the job, and some may go before it has said why.
+            # The scheduler ends the agents with the job, and some may go before it has said why.
             lost = {host: each for host, each in context.closed.items() if each.code == "interrupted"}
         for found in self._losses.findings_for(lost):
             context.note(found)

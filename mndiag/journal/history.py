@@ -96,9 +96,21 @@ class History:
         self.ended: Ended | None = None
         self.soak = SoakLog(self.request.parameters.soak_s)
         self._inventory: Inventory | None = None
+        # Rises with each entry that may change an `Analysis`.
+        self.revision = 0
+
+    def _leaves_analysis_alone(self, entry: Entry) -> bool:
+        """Whether the entry is a reading after the run, a mere note or the ending. An `Analysis` reads none of them."""
+        if isinstance(entry, Surveyed):
+            return entry.host in self.before
+        if isinstance(entry, Noted):
+            return entry.finding.code != "interrupted"
+        return isinstance(entry, Ended)
 
     def add(self, entry: Entry) -> None:
         """Raises ValueError or IndexError for an entry that does not belong here."""
+        if isinstance(entry, Outcome) or not self._leaves_analysis_alone(entry):
+            self.revision += 1
         match entry:
             case Outcome():
                 self._check_copy(entry.copy)
@@ -122,7 +134,7 @@ class History:
                 (self.after if entry.host in self.before else self.before)[entry.host] = entry.report
             case Noted():
                 self.findings.append(entry.finding)
-                if entry.finding.code == "interrupted" and self.request.via_slurm:
+                if entry.finding.code == "interrupted" and self.request.transport_facts.ending_signals_all:
                     self._excuse_deaths()
             case LeftOut():
                 self._leave_out(entry)
@@ -194,7 +206,7 @@ class History:
         return outcome.failure is None or (outcome.failure.error == MISMATCH and self.left_out.isdisjoint(hosts))
 
     def _excuse_deaths(self) -> None:
-        """Slurm ends a job by signalling all its processes, so the ranks and mpirun died of that."""
+        """The scheduler ended the job by signalling all its processes, so the ranks and mpirun died of that."""
         for launch in reversed(self.all_launches):
             launch.incidents = [each for each in launch.incidents if each.failure.error != CRASH]
             launch.landed = replace(launch.landed, trouble=None)
