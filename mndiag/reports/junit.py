@@ -137,7 +137,7 @@ def _collective(own: list[CollectiveResult], by_size: dict[int, Measurement], co
         return _Outcome("failure", told(failed), "trial-failed")
     slow = dict.fromkeys(group.name for each in by_size.values() for group in each.groups if group.is_slow)
     if slow and "slow" in codes:
-        return _Outcome("failure", [f"Slower than like groups or the baseline: {listed(slow)}.", *rates], "slow")
+        return _Outcome("failure", [f"Under the healthy rate: {listed(slow)}.", *rates], "slow")
     if not_run := [each for each in own if each.status == "Not Run"]:
         return _Outcome("error", told(not_run), "not-set-up" if "not-set-up" in codes else "untested")
     if unproven := {each.transport for each in own if each.status == "Pass"}.difference(PROOF[own[0].path]):
