@@ -75,6 +75,7 @@ def test_a_healthy_cluster_passes_every_path_in_one_round(scenario, domains):
 def test_one_fault_is_one_culprit(scenario, fault, named, status, drain):
     result = run(scenario, fault)
     assert (culprits(result), result.exit_status, result.drain) == ([(*named, True)], status, drain)
+    assert {gpu.id[:6] for gpu in result.gpus if gpu.status != "Pass"} <= {place[:6] for place in named[1:]}
     assert run(scenario, fault, strict=True).exit_status == 1
 
 

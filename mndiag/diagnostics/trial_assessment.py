@@ -108,7 +108,8 @@ class TrialAssessment:
         seen: dict[str, set[Status]] = {gpu.id: set() for gpu in self._history.inventory().active}
         for result in self.results:
             for gpu in result.members:
-                seen.setdefault(gpu, set()).add(result.status)
+                if result.status != "Fail" or gpu not in self._judgement.cleared:
+                    seen.setdefault(gpu, set()).add(result.status)
         return {gpu: worst_status(statuses or {"Not Run"}) for gpu, statuses in seen.items()}
 
     def add_measurements(self, result: Result) -> Result:

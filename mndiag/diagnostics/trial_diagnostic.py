@@ -1,7 +1,7 @@
 """The base class of a new diagnostic. Its author plans trials and judges their metrics, and mndiag does the rest."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import msgspec
@@ -40,6 +40,8 @@ class Judgement(NamedTuple):
     findings: Sequence[Finding] = ()
     # Whether the culprits account for all failed trials, which then need no findings of their own.
     explains_failures: bool = False
+    # The GPUs that pass although they were members of a failed trial.
+    cleared: Collection[str] = ()
     not_exercised: Sequence[str] = ()
     # Fields of the Result that show the measurements, in place of the trials' plain metrics.
     measurements: Mapping[str, Any] | None = None

@@ -10,16 +10,8 @@ from mndiag.findings import counted
 from mndiag.inventory.grouping import grouped
 from mndiag.request.names import fold, host_of
 from mndiag.result.records import CollectiveResult, NcclLibrary, Result, Status, TrialResult, worst_status
-from mndiag_workloads.runners.nccl.terms import Path
+from mndiag_workloads.runners.nccl.terms import PROOF, Path
 from mndiag_workloads.testcases import MIB
-
-# The transports that prove each path.
-PROOF = {
-    "nvlink": ("nvlink", "nvls"),
-    "nvls": ("nvls",),
-    "network": ("rdma", "rdma-via-host"),
-    "rails": ("rdma", "rdma-via-host"),
-}
 
 
 class GroupRate(NamedTuple):

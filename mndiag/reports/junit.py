@@ -10,18 +10,29 @@ from msgspec.structs import replace
 
 from mndiag.findings import Exit, Finding, counted, statuses
 from mndiag.inventory.grouping import grouped
-from mndiag.reports.collectives import PROOF, Measurement, other_trials, size_in_words, summarise_paths
+from mndiag.reports.collectives import Measurement, other_trials, size_in_words, summarise_paths
 from mndiag.reports.dcgmi import is_inventory
 from mndiag.reports.outage import OUTAGE, as_untested
 from mndiag.reports.text import SIMULATED, printable
 from mndiag.reports.trials import TrialSummary, outcome_counts, summarise
 from mndiag.request.names import host_of, listed
 from mndiag.result.records import CollectiveResult, Culprit, GpuResult, Result, Transfer
+from mndiag_workloads.runners.nccl.terms import PROOF
 from mndiag_workloads.selftest.check import Check
 
 _ELEMENTS = {"failure": junitparser.Failure, "error": junitparser.Error, "skipped": junitparser.Skipped}
 # As errors these fail the run, though they say nothing against the hardware.
-_NOT_TESTED = ("waived", "untested", "unknown", "too-noisy", "baseline-unsuited", "still-open", "path-unknown", OUTAGE)
+_NOT_TESTED = (
+    "waived",
+    "untested",
+    "unknown",
+    "too-noisy",
+    "baseline-unsuited",
+    "still-open",
+    "path-unknown",
+    "adapter-unread",
+    OUTAGE,
+)
 # GitLab refuses a file of 30 MB, and one finding can be told of thousands of GPUs.
 _MOST_OF_A_RUN = 40
 _MOST_OF_A_PART = 3

@@ -13,7 +13,7 @@ from mndiag.diagnostics.trial_diagnostic import Judgement
 from mndiag.findings import finding
 from mndiag.inventory.grouping import grouped
 from mndiag.request.names import fold, host_of
-from mndiag.result.records import CollectiveResult, NcclLibrary, RailRate, Status
+from mndiag.result.records import CollectiveResult, Culprit, NcclLibrary, RailRate, Status
 from mndiag_workloads.runners.nccl.terms import LIBRARY, VERSION, moved_bytes
 
 _PATH_NAMES = {"nvlink": "NVLink", "nvls": "switch reduction", "network": "the network", "rails": "single rails"}
@@ -77,7 +77,8 @@ def _rail_rates(inquiry: Inquiry, pairs: PairFindings) -> Iterator[RailRate]:
         measure = next((measure for each in fair for measure in each.rates if measure[0] == "sendrecv"), None)
         rates = [each.rates[measure] for each in fair if measure and measure in each.rates]
         healthy = inquiry.speed.healthy(fair[0], measure) if measure else None
-        blame = pairs.blamed.get(gpu) or whole_rail
+        # A broken GPU fails its adapter's tests, and leaves the adapter untested.
+        blame = None if gpu in inquiry.broken_gpus else pairs.blamed.get(gpu) or whole_rail
         has_failed = blame is not None and blame.share is None
         status: Status = "Fail" if has_failed else "Pass" if gpu in pairs.working else "Not Run"
         rate = round(statistics.median(rates), 3) if rates else None
@@ -85,6 +86,17 @@ def _rail_rates(inquiry: Inquiry, pairs: PairFindings) -> Iterator[RailRate]:
         yield RailRate(
             end.host, pairs.pool.name, end.port.adapter, rate, healthy and round(healthy, 3), status, is_slow
         )
+
+
+def _cleared(inquiry: Inquiry, culprits: list[Culprit]) -> set[str]:
+    """The GPUs that only sat in a failed group: certain culprits explain all failures, and these worked in pairs."""
+    if not all(each.certain for each in culprits) or not any(each.finding.severity == "error" for each in culprits):
+        return set()
+    named = {place for each in culprits for place in each.where}
+    blamed = {gpu for each in inquiry.pairs.values() for gpu in each.pool.gpus if gpu not in each.working}
+    blamed.update(gpu for each in inquiry.pairs.values() for gpu in each.blamed)
+    working = {gpu for each in inquiry.pairs.values() for gpu in each.working}
+    return {gpu for gpu in working - blamed if named.isdisjoint((gpu, host_of(gpu)))}
 
 
 def judgement(inquiry: Inquiry) -> Judgement:
@@ -105,6 +117,7 @@ def judgement(inquiry: Inquiry) -> Judgement:
         culprits,
         findings,
         explains_failures=any(each.finding.severity == "error" for each in culprits),
+        cleared=_cleared(inquiry, culprits),
         not_exercised=[f"NCCL over {name}" for path, name in _PATH_NAMES.items() if path not in ran],
         measurements={
             "collectives": tuple(collectives),

@@ -8,7 +8,7 @@ import msgspec
 from mndiag.diagnostics.nccl.pools import Pool
 from mndiag.journal.trials import TrialState
 from mndiag_workloads.messages import MISMATCH
-from mndiag_workloads.runners.nccl.terms import TRANSPORT, Settings, Transport, bus_bytes, metric_name
+from mndiag_workloads.runners.nccl.terms import PROOF, TRANSPORT, Settings, Transport, bus_bytes, metric_name
 
 Purpose = Literal["whole", "pair", "search"]
 # "detour" is NVLink's data taking another way than sockets.
@@ -16,13 +16,7 @@ Symptom = Literal["error", "corruption", "socket", "detour"]
 # A collective and its size in bytes.
 Measure = tuple[str, int]
 
-# The transports that prove each path. Any transport after "unknown" is known to be a wrong one.
-_PROOF = {
-    "nvlink": ("nvlink", "nvls"),
-    "nvls": ("nvls",),
-    "network": ("rdma", "rdma-via-host"),
-    "rails": ("rdma", "rdma-via-host"),
-}
+# Any transport after "unknown" is known to be a wrong one.
 _WORST_LAST = {
     "nvlink": ("nvls", "nvlink", "unknown", "rdma", "rdma-via-host", "pcie", "host-memory", "socket"),
     "network": ("rdma", "rdma-via-host", "unknown", "nvls", "nvlink", "pcie", "host-memory", "socket"),
@@ -54,7 +48,7 @@ class Reading(NamedTuple):
 
     @property
     def is_proven(self) -> bool:
-        return self.transport in _PROOF[self.pool.path]
+        return self.transport in PROOF[self.pool.path]
 
     @property
     def has_run(self) -> bool:
@@ -109,6 +103,6 @@ def read(state: TrialState, pool: Pool, line_gb_per_s: float | None) -> Reading:
     settings = msgspec.convert(state.trial.settings, Settings)
     rates, transport = _rates(state, settings), _transport(state, pool)
     sent = max((rate for (collective, _), rate in rates.items() if collective == "sendrecv"), default=0)
-    if line_gb_per_s and sent > _OVER_THE_LINE * line_gb_per_s and transport in _PROOF["rails"]:
+    if line_gb_per_s and sent > _OVER_THE_LINE * line_gb_per_s and transport in PROOF["rails"]:
         transport = "unknown"
     return Reading(state, pool, settings, rates, transport, _symptom(state, pool, transport))

@@ -9,6 +9,13 @@ Path = Literal["nvlink", "nvls", "network", "rails"]
 # What carried a rank's data. "nvls" is NVLink with reduction in the switches. "rdma-via-host" lacks GPUDirect.
 Transport = Literal["nvlink", "nvls", "rdma", "rdma-via-host", "pcie", "host-memory", "socket", "unknown"]
 
+# The transports that prove each path.
+PROOF = {
+    "nvlink": ("nvlink", "nvls"),
+    "nvls": ("nvls",),
+    "network": ("rdma", "rdma-via-host"),
+    "rails": ("rdma", "rdma-via-host"),
+}
 # A rank's facts. The first is the worst of its connections. The others are the file and the version that it loaded.
 TRANSPORT, LIBRARY, VERSION = "transport", "library", "version"
 # The error of a rank that gave up waiting. It is often the victim of another rank.
