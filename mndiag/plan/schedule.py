@@ -62,11 +62,39 @@ def load(step: Step) -> int:
     )
 
 
-def _shares(step: Step, rank: dict[str, int]) -> dict[int, Step]:
-    """The step's `members`, by rank."""
-    if len(step) == 1:
-        return {rank[step[0].destination]: step, rank[step[0].source]: step}
-    return {rank[gpu]: tuple(copies) for gpu, copies in members(step).items()}
+def _deal_single_copies(
+    steps: Sequence[Step], rank: dict[str, int], probing: frozenset[int], serial: bool
+) -> list[list[Turn]]:
+    """As `_deal_any`, for steps of one copy each. A large domain has hundreds of thousands of them."""
+    turns: list[list[Turn]] = [[] for _ in rank]
+    pairs = [(rank[copy.destination], rank[copy.source]) for (copy,) in steps]
+    previous: tuple[int, ...] = ()
+    next_pairs: Iterable[tuple[int, ...]] = itertools.chain(pairs[1:] if serial else (), itertools.repeat(()))
+    for step, pair, following in zip(steps, pairs, next_pairs, strict=False):
+        step_id = step[0].id
+        then = tuple([each for each in following if each not in pair])
+        for member in pair:
+            after = previous[0] if previous and member not in previous else None
+            turns[member].append(Turn(step_id, step, pair, after, then, step_id in probing))
+            then = ()
+        previous = pair if serial else ()
+    return turns
+
+
+def _deal_any(steps: Sequence[Step], rank: dict[str, int], probing: frozenset[int], serial: bool) -> list[list[Turn]]:
+    turns: list[list[Turn]] = [[] for _ in rank]
+    all_members = list(map(members, steps))
+    for number, (step, own) in enumerate(zip(steps, all_members, strict=True)):
+        previous = all_members[number - 1] if serial and number else {}
+        following = all_members[number + 1] if serial and number + 1 < len(steps) else {}
+        ranks = tuple([rank[gpu] for gpu in own])
+        traits = step[0].id in probing, len({copy.executor for copy in step}) > 1, load(step)
+        then = tuple([rank[gpu] for gpu in following if gpu not in own])
+        for gpu, copies in own.items():
+            after = rank[next(iter(previous))] if previous and gpu not in previous else None
+            turns[rank[gpu]].append(Turn(step[0].id, tuple(copies), ranks, after, then, *traits))
+            then = ()
+    return turns
 
 
 def _deal(steps: Sequence[Step], rank: dict[str, int], probing: frozenset[int], serial: bool) -> list[tuple[Turn, ...]]:
@@ -74,22 +102,8 @@ def _deal(steps: Sequence[Step], rank: dict[str, int], probing: frozenset[int], 
 
     In serial steps, a step's first member hands the turn on, to those who do not already know that it is over.
     """
-    turns: list[list[Turn]] = [[] for _ in rank]
-    all_shares = itertools.chain((_shares(step, rank) for step in steps), [{}])
-    previous: dict[int, Step] = {}
-    previous_first = None
-    for step, (shares, following) in zip(steps, itertools.pairwise(all_shares), strict=True):
-        step_id, ranks = step[0].id, tuple(shares)
-        is_probing, most_copies = step_id in probing, load(step)
-        is_concurrent = len(step) > 1 and len({copy.executor for copy in step}) > 1
-        then = tuple([each for each in following if each not in shares]) if serial else ()
-        for member, copies in shares.items():
-            after = None if member in previous else previous_first
-            turns[member].append(Turn(step_id, copies, ranks, after, then, is_probing, is_concurrent, most_copies))
-            then = ()
-        if serial:
-            previous, previous_first = shares, ranks[0]
-    return list(map(tuple, turns))
+    deal = _deal_single_copies if set(map(len, steps)) == {1} else _deal_any
+    return list(map(tuple, deal(steps, rank, probing, serial)))
 
 
 def round_of(first: int, second: int, gpu_count: int) -> int:
