@@ -15,6 +15,7 @@ from mndiag.execution.progress import Progress
 from mndiag.execution.run import Access, Run
 from mndiag.execution.signals import Interruption
 from mndiag.findings import Finding, Refusal, finding
+from mndiag.hosts.lifecycle import use_transport
 from mndiag.inventory.domains import check_between_domains, divide
 from mndiag.journal.entries import FORMAT, Divided, Domain, Ended, Entry, Noted, Opened
 from mndiag.journal.folder import RESULT, RunFolder, read_history, record
@@ -129,10 +130,14 @@ class RecordedRun:
         self.text = render_text(self.result)
 
     def contact_hosts(self, access: Access, signals: Interruption, progress: Progress | None = None) -> None:
-        progress = progress or Progress(access.simulation is not None)
+        work = partial(self._run_on_hosts, access, signals, progress or Progress(access.simulation is not None))
+        for found in use_transport(access.reach, self.history.request.logins, work, lambda: signals.cause is not None):
+            self._record(Noted(escaped_finding(found)))
+
+    def _run_on_hosts(self, access: Access, signals: Interruption, progress: Progress) -> None:
         run = Run(self.history, self._folder, access, signals, progress, analysis=self.analysis)
         if self.history.request.per_domain:
-            self._side_by_side(run, access.reach.all_local)
+            self._side_by_side(run, access.reach.is_local)
         else:
             run.carry_out()
 
@@ -140,7 +145,7 @@ class RecordedRun:
         rack.through(work)
         self._racks[name] = rack.result
 
-    def _side_by_side(self, whole: Run, all_local: bool) -> None:
+    def _side_by_side(self, whole: Run, is_local: bool) -> None:
         """After one inventory of all hosts, each rack has a thread, a journal and a deadline of its own."""
         threads = []
         try:
@@ -156,7 +161,7 @@ class RecordedRun:
                 Domain(name, each.hosts, f"domain-{number:02}") for number, (name, each) in enumerate(requests, 1)
             ]
             self._record(Divided(tuple(domains)))
-            turns = threading.Semaphore(_MOST_LOCAL_DOMAINS if all_local else len(domains))
+            turns = threading.Semaphore(_MOST_LOCAL_DOMAINS if is_local else len(domains))
             for domain, (_, request) in zip(domains, requests, strict=True):
                 folder = RunFolder(self._folder.path, request.parameters.run, domain.folder)
                 rack = RecordedRun(request, folder, listener=self._listener)

@@ -9,11 +9,13 @@ from collections.abc import Callable
 import msgspec
 
 from mndiag.app.options import Options
-from mndiag.app.validation import Validated, named_hosts, slurm_hosts, validate
+from mndiag.app.reaching import transport_options
+from mndiag.app.validation import Validated, named_hosts, validate
 from mndiag.cli.arguments import Style
 from mndiag.cli.output import show
 from mndiag.execution.signals import Signals
 from mndiag.findings import Refusal, quoted
+from mndiag.hosts.choice import choose_transport, find_job
 from mndiag.reports.text import as_text, printable, render_finding, render_request, render_text
 from mndiag.request.parameters import NVLOOM, choose_run
 from mndiag.verdict.judge import without_run
@@ -68,21 +70,18 @@ def report(options: Namespace, style: Style) -> int:
 
 
 def stage(options: Namespace, style: Style) -> int:
-    from mndiag.hosts.reach import Reach
-    from mndiag.hosts.slurm import allocated_gpus
     from mndiag.staging.stage import Staging
 
-    named = named_hosts(Options.from_command_line(vars(options)))
-    if (hosts := named or slurm_hosts()) is None:
+    given = Options.from_command_line(vars(options))
+    named = named_hosts(given)
+    job = None if named else find_job(transport_options(given))
+    if (hosts := job.hosts if job else named) is None:
         raise Refusal("usage", "Name the hosts with --hostList or --hostfile.")
     if options.wheelhouse is not None and not os.path.isdir(options.wheelhouse):
         raise Refusal("bad-parameter", f"The wheelhouse {quoted(options.wheelhouse)} is not a folder.")
-    reach = Reach(
-        ssh_config=options.ssh_config, python=options.remote_python, slurm=None if named else allocated_gpus()
-    )
     staging = Staging(
         {host.name: host.user for host in hosts},
-        reach,
+        choose_transport(transport_options(given), hosts, job),
         lambda news: print(f"mndiag: {printable(news)}\n", end="", file=sys.stderr),
     )
     result = without_run(staging.carry_out(options.wheelhouse, options.undo), simulated=False)

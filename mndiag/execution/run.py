@@ -15,8 +15,8 @@ from mndiag.execution.losses import HostLosses
 from mndiag.execution.progress import Progress
 from mndiag.execution.signals import Interruption
 from mndiag.findings import finding
-from mndiag.hosts.fleet import Fleet
-from mndiag.hosts.reach import Reach, start_agent
+from mndiag.hosts.fleet import Fleet, start_agents
+from mndiag.hosts.transport import Transport
 from mndiag.inventory.grouping import host_finding
 from mndiag.inventory.preflight import preflight
 from mndiag.journal.entries import Surveyed
@@ -41,7 +41,7 @@ _FAREWELL_LIMIT_S = 12
 class Access(Record, frozen=True):
     """How the hosts are reached and started. None of it bears on the verdict."""
 
-    reach: Reach
+    reach: Transport
     first_host: str
     mpirun: str | None = None
     simulation: Simulation | None = None
@@ -65,9 +65,7 @@ class Run:
         request = self._request = history.request
         self._access = access
         self._progress = progress
-        self._fleet = fleet or Fleet(
-            request.contacted_hosts, lambda host, stack: start_agent(host, request.users.get(host), access.reach, stack)
-        )
+        self._fleet = fleet or start_agents(access.reach, request.logins)
         self._context = RunContext(history, folder, self._fleet, signals)
         self._history = history
         self._sockets: dict[str, str] = {}
@@ -76,7 +74,7 @@ class Run:
 
     def carry_out(self) -> None:
         access = self._access
-        site = Site(access.first_host, self._sockets if access.reach.all_local else None, access.networks)
+        site = Site(access.first_host, self._sockets if access.reach.is_local else None, access.networks)
         launcher = MpiLauncher(self._context, site, self._losses, self._progress)
         try:
             if self._history.before or self.survey():
@@ -186,10 +184,10 @@ class Run:
         )
         for host in self._fleet.hosts:
             self._fleet.drop(host)
-        if self._request.via_slurm and (
+        if self._request.transport_facts.ending_signals_all and (
             context.interrupted or any(each.code == "interrupted" for each in context.closed.values())
         ):
-            # Slurm ends the agents with the job, and some may go before it has said why.
+            # The scheduler ends the agents with the job, and some may go before it has said why.
             lost = {host: each for host, each in context.closed.items() if each.code == "interrupted"}
         for found in self._losses.findings_for(lost):
             context.note(found)

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -17,6 +16,7 @@ from mndiag.inventory.records import Inventory
 from mndiag.journal.history import History
 from mndiag.request.names import host_of, listed
 from mndiag.request.records import Request
+from mndiag.request.shown import show_request
 from mndiag.request.undecodable import escaped, escaped_finding
 from mndiag.result import culprits as blame
 from mndiag.result.acceptance import acceptance_findings, held_to
@@ -52,12 +52,6 @@ def decide(
     else:
         verdict, status = "Skip", Exit.SKIP
     return verdict, min(forced | {status}, key=list(Exit).index), complete
-
-
-def show_request(request: Request) -> dict[str, Any]:
-    shown: dict[str, Any] = msgspec.to_builtins(msgspec.structs.asdict(request))
-    del shown["reach_options"]
-    return shown | {"deadline_s": request.deadline_s, "baseline": request.baseline and request.baseline.run_dir}
 
 
 def _baseline_findings(inventory: Inventory) -> Iterator[Finding]:
