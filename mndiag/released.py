@@ -6,6 +6,7 @@ A program written against a release keeps working, so every public name stays im
 import importlib
 import pkgutil
 import sys
+from collections.abc import Iterator
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
@@ -35,6 +36,12 @@ MOVED: dict[str, dict[str, str]] = {
         "open_ssh": "mndiag.hosts.ssh_client:open_ssh",
     },
     "mndiag.inventory.domains": {"check_hall": "mndiag.inventory.domains:check_between_domains"},
+    "mndiag.journal.evidence": {
+        "Attempt.__getitem__": "mndiag.released:item_of",
+        "Attempt.__iter__": "mndiag.released:values_of",
+        "Attempt._asdict": "mndiag.released:as_dictionary",
+        "Attempt._replace": "mndiag.released:replaced",
+    },
     "mndiag.result.confirmation": {"Wish": "mndiag.result.confirmation:WantedCopy"},
     "mndiag.result.hall": {"judge_hall": "mndiag.verdict.multi_rack:judge_multi_rack"},
     "mndiag.result.judge": {"*": "mndiag.verdict.judge"},
@@ -57,6 +64,23 @@ def validate(options: object) -> Any:
     valid = pkgutil.resolve_name("mndiag.app.validation:validate")(_options(options))
     # An old caller goes on to set `slurm_gpus`, which counts only in a request that states no transport.
     return valid._replace(request=pkgutil.resolve_name("msgspec.structs:replace")(valid.request, transport=None))
+
+
+def values_of(record: Any) -> Iterator[object]:
+    """This and the next three let a record be used as the named tuple that it was."""
+    return (getattr(record, name) for name in record.__struct_fields__)
+
+
+def item_of(record: object, index: int) -> object:
+    return tuple(values_of(record))[index]
+
+
+def as_dictionary(record: Any) -> dict[str, object]:
+    return dict(zip(record.__struct_fields__, values_of(record), strict=True))
+
+
+def replaced(record: object, **changes: object) -> object:
+    return type(record)(**as_dictionary(record) | changes)
 
 
 class Flight:

@@ -44,6 +44,11 @@ def test_a_star_import_gives_the_old_names():
     assert {"Flight", "Site", "next_move"} <= set(names)
 
 
+def test_an_attempt_can_still_be_used_as_a_tuple():
+    attempt = pkgutil.resolve_name("mndiag.journal.evidence:Attempt")("copy", 1, True, 700.0)._replace(launch=2)
+    assert (tuple(attempt)[:3], attempt[3]) == (("copy", 2, True), 700.0)
+
+
 def test_the_check_notices_a_break():
     assert problem("mndiag.findings:gone", [])
     assert problem("mndiag.findings:counted", ["number"])

@@ -9,6 +9,7 @@ from collections.abc import Collection
 from functools import cached_property
 
 from mndiag.journal.history import History, LaunchHistory
+from mndiag.released import keep_released_names
 from mndiag_workloads.messages import CRASH, HANG, STOPPED, WAIVED, Failure, Incident
 from mndiag_workloads.testcases import BY_NAME, Copy
 from mndiag_workloads.wire import Record
@@ -202,3 +203,6 @@ class Evidence:
 
     def open_doubts(self) -> list[Attempt]:
         return [each for each in self.failed_attempts if each.doubtful and each.copy.id not in self.settled]
+
+
+keep_released_names(__name__)

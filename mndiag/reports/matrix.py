@@ -103,20 +103,23 @@ def _grid(names: list[str], cells: dict[tuple[str, str], _Cell]) -> Iterator[str
             yield _grid_row(label.ljust(margin), own, width)
 
 
-def _worst_hosts(testcase: Testcase, transfers: list[Transfer], slow_below: dict[str, float]) -> Iterator[str]:
+def _worst_hosts(
+    testcase: Testcase, gpus: list[str], transfers: list[Transfer], slow_below: dict[str, float]
+) -> Iterator[str]:
     """One bad GPU spoils a few transfers of every host, so hosts rank by how many of theirs are spoilt."""
-    by_gpu: dict[str, list[Transfer]] = defaultdict(list)
+    hosts = {gpu: host_of(gpu) for gpu in gpus}
+    by_host: dict[str, list[Transfer]] = defaultdict(list)
     for each in transfers:
-        by_gpu[each.source].append(each)
-        by_gpu[each.destination].append(each)
+        source, destination = hosts[each.source], hosts[each.destination]
+        by_host[source].append(each)
+        if destination != source:
+            by_host[destination].append(each)
     sign, rows = -1 if testcase.engine == "latency" else 1, []
-    for host, gpus in grouped(by_gpu, host_of).items():
-        # A transfer within the host is listed under both of its GPUs.
-        own = [each for gpu in gpus for each in by_gpu[gpu] if each.source == gpu or each.source not in gpus]
-        statuses, figures = Counter(each.status for each in own), figures_of(own)
-        slow = sum(each.gb_per_s < slow_below[host] for each in own if each.gb_per_s and each.status == "Pass")
+    for host, own in by_host.items():
+        statuses, figures, limit = Counter([each.status for each in own]), figures_of(own), slow_below[host]
+        slow = len([each for each in own if each.gb_per_s and each.gb_per_s < limit and each.status == "Pass"])
         counts = [len(own), statuses["Fail"], statuses["Not Run"], slow if slow_below[host] else "-"]
-        worst = sign * min((sign * figure for figure in figures), default=0)
+        worst = (min if sign > 0 else max)(figures, default=0)
         median = statistics.median(figures or [0])
         cells = [*map(str, counts), *(f"{figure:.1f}" if figures else "-" for figure in (worst, median))]
         spoilt = 2 * statuses["Fail"] + statuses["Not Run"] + slow
@@ -137,7 +140,7 @@ def _matrix(result: Result, testcase: Testcase, transfers: list[Transfer]) -> It
     name_of = {gpu: host_of(gpu) if folded else gpu for gpu in gpus}
     names, slow_below = list(dict.fromkeys(name_of.values())), _slow_below(result, testcase)
     if len(names) > _MOST_HOSTS_IN_GRID:
-        yield from _worst_hosts(testcase, transfers, slow_below)
+        yield from _worst_hosts(testcase, gpus, transfers, slow_below)
     else:
         yield f"{unit_of(testcase)}; {direction_of(testcase)}{'; the worst between two hosts' if folded else ''}"
         by_cell = grouped(transfers, lambda each: (name_of[each.executor], name_of[each.peer]))
