@@ -1,31 +1,65 @@
 """What orchestration costs: whole racks, one step, and the command's own start."""
 
-import os
+import resource
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
-from unittest import mock
+from typing import NamedTuple
 
-from msgspec.structs import replace
-
+from benchmarks import steps
 from benchmarks.command import run_scenario
-from benchmarks.tabletop import make_request
-from mndiag import __version__
-from mndiag.execution.progress import Progress
-from mndiag.execution.run import Access, Run
-from mndiag.execution.signals import Signals
-from mndiag.hosts.reach import Reach
-from mndiag.journal.entries import FORMAT, Opened
-from mndiag.journal.folder import RunFolder
-from mndiag.journal.history import History
+from benchmarks.released import RELEASE, released_checkout
 from mndiag_workloads.testcases import WRITE_CE
-from tests import standins
+from tests.command import Command
 
 RACK = 'hosts = "node[01-18]"\n'
 STEP_S = 0.042
+_FULL_MATRIX = f"bandwidth.targetNumPairs=-1;bandwidth.testcase={WRITE_CE.name}"
+_REPEATS = 3
+
+
+class _Cost(NamedTuple):
+    wall_s: float
+    cpu_s: float
+
+
+def _cpu_s_of_children() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
+def _cost_of_run(checkout: Path, scenario: str, words: tuple[str, ...], pairs: int) -> _Cost:
+    environment = {"PYTHONPATH": f"{checkout}:{checkout / 'workloads'}"}
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "scenario.toml").write_text(scenario)
+        started_at, cpu_s = time.monotonic(), _cpu_s_of_children()
+        run = Command(folder, "--simulate", "scenario.toml", "--json", *words, environment=environment).finish(3600)
+        cost = _Cost(time.monotonic() - started_at, _cpu_s_of_children() - cpu_s)
+        assert (run.status, run.result["pairs"]["passed"]) == (0, pairs), run.stdout
+    return cost
+
+
+def _whole_rack(released: Path, name: str, scenario: str, words: tuple[str, ...], pairs: int) -> bool:
+    """Compare a simulated rack with the release. The two take turns, so that a busy machine slows both."""
+    checkouts = Path(__file__).parent.parent, released
+    rounds = [[_cost_of_run(each, scenario, words, pairs) for each in checkouts] for _ in range(_REPEATS)]
+    now, then = (_Cost(*map(statistics.median, zip(*costs, strict=True))) for costs in zip(*rounds, strict=True))
+    print(
+        f"  {name}: {now.wall_s:.1f} s, {RELEASE} {then.wall_s:.1f} s: {now.wall_s / then.wall_s:.2f} times "
+        f"(target: at most 1.2); processor time {now.cpu_s:.1f} s and {then.cpu_s:.1f} s: "
+        f"{now.cpu_s / then.cpu_s:.2f} times"
+    )
+    return now.wall_s <= 1.2 * then.wall_s
+
+
+def _whole_racks(released: Path) -> bool:
+    slow_rack = f"{RACK}seconds_per_transfer = {STEP_S}\n"
+    all_pairs = _whole_rack(released, "all pairs, sequential", RACK, ("--gpuPairs", "all"), 2556)
+    full_matrix = _whole_rack(released, "full matrix, rounds", slow_rack, ("-p", _FULL_MATRIX), 5112)
+    return all_pairs and full_matrix
 
 
 def _against_isolated() -> bool:
@@ -42,40 +76,10 @@ def _against_isolated() -> bool:
 
 
 def _rounds() -> bool:
-    items = f"bandwidth.targetNumPairs=-1;bandwidth.testcase={WRITE_CE.name}"
-    result, seconds = run_scenario(f"{RACK}seconds_per_transfer = {STEP_S}\n", "-p", items)
+    result, seconds = run_scenario(f"{RACK}seconds_per_transfer = {STEP_S}\n", "-p", _FULL_MATRIX)
     ratio = 5112 * STEP_S / seconds
     print(f"  full matrix: rounds {seconds:.1f} s, one at a time {5112 * STEP_S:.0f} s: {ratio:.1f} times (target: 10)")
     return ratio >= 10 and result["pairs"]["passed"] == 5112
-
-
-class _Stopwatch(Progress):
-    def __init__(self) -> None:
-        super().__init__(simulated=False)
-        self.times: list[float] = []
-
-    def count(self, failed: bool) -> None:
-        self.times += [] if failed else [time.monotonic()]
-
-
-def _added_to_a_step(steps: int = 1000) -> bool:
-    """The command cannot repeat a testcase, so this drives a Run itself."""
-    request, watch = make_request(1, "bufferSize=1"), _Stopwatch()
-    parameters = replace(request.parameters, testcases=(WRITE_CE.name,) * (steps // 2))
-    history = History(Opened(FORMAT, __version__, "", replace(request, parameters=parameters, simulate=None)))
-    with tempfile.TemporaryDirectory() as folder:
-        host = standins.StandInHost("node01", Path(folder, "gpus"), standins.build(Path(folder, "libraries")))
-        host.configure(gpus=2)
-        with mock.patch.dict(os.environ, host.environment):
-            Run(history, RunFolder(Path(folder)), Access(Reach(all_local=True), "node01"), Signals(), watch).carry_out()
-        playing_s = sum(map(float, (host.folder / "busy_s").read_text().split())) / steps
-    step_s = (watch.times[-1] - watch.times[0]) / (steps - 1)
-    share = (step_s - playing_s) / STEP_S
-    print(
-        f"  a step: {step_s * 1e3:.2f} ms, less {playing_s * 1e3:.2f} ms of playing the GPU: "
-        f"{share:.1%} of 42 ms (target: 10%)"
-    )
-    return share < 0.1 and len(watch.times) == steps
 
 
 def _start(*words: str) -> bool:
@@ -91,4 +95,7 @@ def _start(*words: str) -> bool:
 
 def main() -> bool:
     refused = ("--hostList", "node[01-18]", "-p", "bandwidth.bufferSize=big")
-    return all([_start("--help"), _start(*refused), _added_to_a_step(), _rounds(), _against_isolated()])
+    met = [_start("--help"), _start(*refused), _rounds(), _against_isolated()]
+    with released_checkout() as released:
+        met += [steps.between_hosts(released), _whole_racks(released)]
+    return all(met)

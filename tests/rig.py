@@ -9,6 +9,7 @@ import os
 import shutil
 import socket
 import subprocess
+import sys
 import uuid
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from tests.command import MARK, Command, marked_processes, wait_for
 from tests.standins import StandInHost
 
 SSHD = shutil.which("sshd", path=f"{os.environ['PATH']}:/usr/sbin")
+_SLOW_SWITCH = Path(__file__).with_name("slow_switch.py")
 # A /dev of its own gives a host an IMEX channel and a private /dev/shm.
 _BOOT = """
 set -e; hostname "$1"; dev="$2/dev"; mkdir -p "$dev"; mount -t tmpfs tmpfs "$dev"
@@ -193,6 +195,27 @@ class Rig:
             f"ip route add 0.0.0.0/1 via {gateway}",
             f"ip link del {name}",
         )
+
+    @contextlib.contextmanager
+    def delayed(self, seconds):
+        """Connect the hosts and the hub through a switch that holds every frame for at least that long."""
+        numbers = range(1, len(self.hosts) + 1)
+        # Only the hub's network: its /dev has no tun device.
+        command = ["nsenter", "-t", str(self.hub.holder.pid), "-n", sys.executable, _SLOW_SWITCH, str(seconds)]
+        ports = [f"port{number}" for number in (0, *numbers)]
+        with subprocess.Popen([*command, *ports], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as switch:
+            assert switch.stdout.readline() == b"up\n"
+            self.hub.run("ip link set port0 master br0 up")
+            for n in numbers:
+                self.hub.run(
+                    f"ip link add br{n} up type bridge; ip link set port{n} master br{n} up;"
+                    f"ip link set v{n} master br{n}"
+                )
+            try:
+                yield
+            finally:
+                for n in numbers:
+                    self.hub.run(f"ip link set v{n} master br0; ip link del br{n}")
 
     def configure(self, settings, gpus=4):
         for host in self.hosts:

@@ -8,6 +8,7 @@ A host's settings, beyond those that `StandInHost.configure` writes by itself:
     after.gpu.N.KEY                the same, once a rank has used the host
     path.SOURCE.DESTINATION        sticky, hang, crash, corrupt OFFSET, shift BYTES, rate GB_PER_S,
                                    drop_timed, drop_later, drop_after_warm_up, under_load, sags AFTER_MS
+    import.IMPORTER.OWNER          sticky, hang, crash, or the error code, when one GPU imports the other's memory
     fail.FUNCTION                  the error code that it returns
     fail_times                     how often a process gets such an error from libcuda before the calls work
     hang.FUNCTION                  the NVML call never returns
@@ -20,6 +21,7 @@ A host's settings, beyond those that `StandInHost.configure` writes by itself:
     sample_ms                      real time that a sample takes, per GPU or for all
     skip_repeats                   of a run of equal copies, only the first moves bytes
     count_untimed                  list the executor of each copy outside a sample in the file `untimed`
+    log_work                       keep the times that `StandInHost.work_times` returns
     imex_down.HOST, imex_channel, cuda_reversed, cuda_version, pid_offset, check_gate, attribute.N
 """
 
@@ -109,6 +111,8 @@ class StandInHost:
         (self.folder / "violations").write_text("")
         (self.folder / "imex-ctl").write_text("echo READY")
         shutil.rmtree(self.folder / "processes", ignore_errors=True)
+        for path in self.folder.glob("work-*"):
+            path.unlink()
 
     def occupy(self, index, pid):
         (self.folder / "processes").mkdir(exist_ok=True)
@@ -117,6 +121,14 @@ class StandInHost:
     def contexts(self):
         """The GPU index and process ID of each CUDA context."""
         return [tuple(map(int, path.name.split("-"))) for path in self.folder.glob("processes/*")]
+
+    def work_times(self):
+        """For each rank that has ended, the start and end of each piece of its GPU's work, by the monotonic clock.
+
+        The first is an event that the rank records as it opens its GPU.
+        """
+        logs = [path.read_text().splitlines() for path in self.folder.glob("work-*")]
+        return [[tuple(map(float, line.split())) for line in lines] for lines in logs]
 
     def violations(self):
         return (self.folder / "violations").read_text()

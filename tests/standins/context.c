@@ -42,8 +42,6 @@ static const char *process_file(void) {
 // After a sticky error nothing can be freed; after a planted failure of a free, something is not.
 __attribute__((destructor)) static void check_for_leaks(void) {
   const char *names[] = {"context", "module", "stream", "event", "handle", "reservation", "mapping", "allocation", "binding"};
-  FILE *file = busy_s > 0 ? fopen(host_file("busy_s"), "a") : NULL;
-  if (file) fprintf(file, "%f\n", busy_s), fclose(file);
   for (int kind = 0; kind < RESOURCES && !sticky_error && !NUMBER(0, "leaks_expected"); kind++)
     if (live[kind]) violation(0, "leaked at exit", names[kind]);
 }

@@ -56,7 +56,7 @@ void multicast_bytes(void *address, const void *bytes, size_t size);
 
 // streams.c
 bool is_work_queued(void);
-extern double busy_s;
+void suffer(const char *fault);
 
 // kernels.c, generated from the product's sources
 extern const struct Kernel kernels[];

@@ -176,6 +176,9 @@ CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle *handle, vo
   REQUIRE(fabric || same_host, CUDA_ERROR_INVALID_HANDLE);
   if (!same_host && (setting("imex_down.%.*s", mine, me) || setting("imex_down.%.*s", theirs, label.owner)))
     return close(descriptor), CUDA_ERROR_INVALID_HANDLE;
+  suffer(setting("import.%s.%s", me, label.owner));
+  CUresult planted = sticky_error ? sticky_error : NUMBER(0, "import.%s.%s", me, label.owner);
+  if (planted) return close(descriptor), planted;
   return adopt(handle, descriptor, label);
 }
 

@@ -50,8 +50,6 @@ static __thread sigjmp_buf *on_fault;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
 static _Atomic int outstanding;
-// The processor time spent playing the GPU, which benchmarks subtract.
-double busy_s;
 
 bool is_work_queued(void) { return outstanding > 0; }
 
@@ -103,7 +101,7 @@ static bool is_crowded(void) {
   return alive > 2;
 }
 
-static void suffer(const char *fault) {
+void suffer(const char *fault) {
   if (is(fault, "under_load") && is_crowded()) sticky_error = CUDA_ERROR_NVLINK_UNCORRECTABLE;
   if (is(fault, "hang")) for (;;) pause();
   if (is(fault, "crash")) kill(getpid(), SIGKILL);
@@ -157,6 +155,24 @@ static void perform(CUstream stream, struct Work *work) {
   stream->clock_s += (double)work->size * (work->kind == KERNEL ? work->parameters[3] : 1) / gb_per_s / 1e9;
 }
 
+// When this process played the GPU, and for how long, so that a benchmark can subtract it.
+static void log_work(double began_at, double seconds) {
+  static FILE *file;
+  if (!file && setting("log_work")) {
+    char name[64];
+    snprintf(name, sizeof name, "work-%d", getpid());
+    file = fopen(host_file(name), "w");
+  }
+  if (file) fprintf(file, "%.6f %.6f\n", began_at, began_at + seconds);
+}
+
+// Only the time that was asked for is logged. What the sleep runs over is not subtracted.
+static void take_sample_time(void) {
+  long sample_ms = NUMBER(NUMBER(0, "sample_ms"), "gpu.%d.sample_ms", context_device());
+  log_work(seconds_of(CLOCK_MONOTONIC), sample_ms / 1e3);
+  usleep(1000 * sample_ms);
+}
+
 static void *serve(void *argument) {
   CUstream stream = argument;
   pthread_mutex_lock(&lock);
@@ -166,17 +182,18 @@ static void *serve(void *argument) {
     struct Work *work = &stream->queue[stream->done % QUEUE_LENGTH];
     pthread_mutex_unlock(&lock);
     if (work->kind == EVENT && !stream->in_sample) {
+      log_work(seconds_of(CLOCK_MONOTONIC), 0);
       work->event->at_s = stream->clock_s, work->event->state = HAPPENED;
     } else if (work->kind == EVENT) {
-      if (stream->timing) usleep(1000 * NUMBER(NUMBER(0, "sample_ms"), "gpu.%d.sample_ms", context_device()));
+      if (stream->timing) take_sample_time();
       if (stream->timing) mark_sample(stream, false);
       work->event->at_s = stream->clock_s, work->event->state = HAPPENED;
       stream->has_timed |= stream->timing, stream->timing = !stream->timing;
     } else {
-      double began_s = seconds_of(CLOCK_THREAD_CPUTIME_ID);
+      double began_at = seconds_of(CLOCK_MONOTONIC), used_s = seconds_of(CLOCK_THREAD_CPUTIME_ID);
       if (is_kernel(work, "wait_at_gate")) mark_sample(stream, true);
       perform(stream, work);
-      if (!is_kernel(work, "wait_at_gate")) busy_s += seconds_of(CLOCK_THREAD_CPUTIME_ID) - began_s;
+      if (!is_kernel(work, "wait_at_gate")) log_work(began_at, seconds_of(CLOCK_THREAD_CPUTIME_ID) - used_s);
     }
     pthread_mutex_lock(&lock);
     outstanding--;
