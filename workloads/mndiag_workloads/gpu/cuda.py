@@ -78,6 +78,9 @@ class CudaGpu:
     def share(self, buffer: int) -> bytes:
         return self._memory.export(self._buffer(buffer))
 
+    def attach(self, peer: str, ticket: bytes) -> None:
+        self._peer_address(peer, ticket)
+
     def arm(self, copies: Sequence[Copy], ticket: bytes, seed: int) -> None:
         copy = copies[0]
         far = self._groups.address() if copy.engine == "multicast" else self._peer_address(copy.peer, ticket)

@@ -48,6 +48,9 @@ class Gpu(Protocol):
     def share(self, buffer: int) -> bytes:
         """A ticket with which another rank can reach a buffer."""
 
+    def attach(self, peer: str, ticket: bytes) -> None:
+        """Map a peer's buffer now. Otherwise `arm` maps it when it is first needed."""
+
     def arm(self, copies: Sequence[Copy], ticket: bytes, seed: int) -> None:
         """Warm up, spoil the destination, and queue one sample behind a gate.
 

@@ -1,4 +1,4 @@
-"""One rank's part in one step.
+"""One rank's part in a step of any number of copies. `lone_copy` has a quicker way for a step of one.
 
 All members go through the same stages, and after each they swap notes. So a failure ends its copy at
 both ends, nobody is left waiting, and the step's other copies go on.
@@ -8,27 +8,21 @@ both ends, nobody is left waiting, and the step's other copies go on.
 # ruff: noqa: B023
 
 import time
-from collections.abc import Callable, Iterable, Sequence
-from typing import TypeVar
+from collections.abc import Callable, Sequence
 
 import msgspec
 
-from mndiag_workloads.activity import AWAY, ON_GPU
 from mndiag_workloads.gpu.seam import Gpu, GpuError, Timing
-from mndiag_workloads.lean import digest
 from mndiag_workloads.messages import Failure, Outcome, Turn
+from mndiag_workloads.rank.calls import GpuCalls, Result
 from mndiag_workloads.rank.peers import Chore, Peers
 from mndiag_workloads.rank.retries import Retries
+from mndiag_workloads.rank.samples import outcome_of, seed_of
 from mndiag_workloads.rank.uplink import Uplink
-from mndiag_workloads.testcases import BY_NAME, LATENCY_LOADS, SPARE_BUFFER, Copy, gb_per_s
-
-# Odd, and unrelated to the pattern's own stride, so that no sample is another one shifted.
-_SAMPLE_STRIDE = 0xD1342543DE82EF95
-
-Result = TypeVar("Result")
+from mndiag_workloads.testcases import BY_NAME, SPARE_BUFFER, Copy
 
 
-class _Note(msgspec.Struct, array_like=True, gc=False):
+class _Note(msgspec.Struct, array_like=True):
     gpu: str
     # The sender's GPU takes no further part; its other copies are left for a later launch.
     out: bool = False
@@ -50,12 +44,6 @@ class _Note(msgspec.Struct, array_like=True, gc=False):
 _encode, _decode = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder(_Note).decode
 
 
-def _median(values: list[float]) -> float:
-    """Not from `statistics`, whose imports every rank would pay for."""
-    ordered, middle = sorted(values), len(values) // 2
-    return (ordered[middle] + ordered[-middle - 1]) / 2
-
-
 class StepRun:
     def __init__(
         self, turn: Turn, gpu: Gpu | None, uplink: Uplink, peers: Peers, retries: Retries | None = None
@@ -64,7 +52,7 @@ class StepRun:
         self.poisoned = False
         self.failed: dict[Copy, Failure] = {}
         self._turn = turn
-        self._gpu = gpu
+        self._calls = GpuCalls(gpu, uplink, turn.load)
         self._uplink = uplink
         self._peers = peers
         self._retries = retries
@@ -72,20 +60,12 @@ class StepRun:
         self._me = uplink.briefing.assignment.gpu
         self._note = _Note(self._me, out=gpu is None)
         self._notes: dict[str, _Note] = {}
-        self._seeds = {copy.id: self._first_seed(copy) for copy in turn.copies}
         self._seconds: dict[int, list[float]] = {copy.id: [] for copy in turn.copies}
-        self._announced: int | None = None
-        lone = len(turn.ranks) == 2 and len(turn.copies) == 1 and turn.copies[0].engine != "multicast"
-        self._other = turn.ranks[turn.ranks[0] == uplink.briefing.assignment.rank] if lone else None
         self._keeps_load = turn.concurrent and BY_NAME[turn.copies[0].testcase].shape == "soak"
         self._keep(list(turn.copies))
 
-    def _first_seed(self, copy: Copy) -> int:
-        name = f"{self._work.nonce} {self._work.launch} {self._turn.id} {copy.source} {copy.source_buffer}"
-        return digest(name)
-
     def _seed(self, copy: Copy, sample: int) -> int:
-        return (self._seeds[copy.id] + sample * _SAMPLE_STRIDE) % 2**64
+        return seed_of(self._work, self._turn, copy, sample)
 
     def _keep(self, alive: list[Copy]) -> None:
         """Sort the copies that go on by this rank's part in them."""
@@ -104,36 +84,13 @@ class StepRun:
             else:
                 self._sent.setdefault(copy.source_buffer, []).append(copy)
 
-    def _seal(self) -> _Note:
-        """The stage's note. What goes wrong from here on belongs to the next."""
-        note, self._note = self._note, _Note(self._me, out=self._note.out)
-        note.busy = bool(self._alive)
-        return note
-
     def _swap(self, spin: bool = False, meanwhile: Chore | None = None) -> bool:
-        """End a stage. False once no member has anything left to do."""
+        """End a stage by swapping notes. Returns whether any member still has something to do."""
         self._uplink.advance()
-        return self._take(map(_decode, self._peers.gather(self._turn.ranks, _encode(self._seal()), spin, meanwhile)))
-
-    def _hand_over(self, from_executor: bool) -> bool:
-        """End a stage in which, with a lone copy, only one end has news for the other.
-
-        A troubled note is answered, as in a swap. The listener's own trouble waits for its turn to speak.
-        """
-        if self._other is None or not self._alive:
-            return self._swap()
-        self._uplink.advance()
-        if from_executor == bool(self._executed):
-            self._peers.tell(self._other, _encode(mine := self._seal()))
-            return self._take((mine, _decode(self._peers.hear(self._other))) if mine.troubled else (mine,))
-        theirs = _decode(self._peers.hear(self._other))
-        if theirs.troubled:
-            self._peers.tell(self._other, _encode(mine := self._seal()))
-            return self._take((mine, theirs))
-        self._notes[theirs.gpu] = theirs
-        return True
-
-    def _take(self, notes: Iterable[_Note]) -> bool:
+        # What goes wrong from here on belongs to the next stage.
+        mine, self._note = self._note, _Note(self._me, out=self._note.out)
+        mine.busy = bool(self._alive)
+        notes = map(_decode, self._peers.gather(self._turn.ranks, _encode(mine), spin, meanwhile))
         busy = trouble = False
         for note in notes:
             self._notes[note.gpu] = note
@@ -148,21 +105,12 @@ class StepRun:
 
     def _do(self, copies: Sequence[Copy], action: Callable[[Gpu], Result]) -> Result | None:
         """The action's result, or None. A hang or an error in it belongs to these copies."""
-        if self._gpu is None or self._note.out:
+        result = self._calls.make(copies[0], action)
+        if isinstance(result, Failure):
+            self._note.failures.update((copy.id, result) for copy in copies)
+            self.poisoned = self._note.out = result.sticky
             return None
-        if self._announced != copies[0].id:
-            self._announced = copies[0].id
-            self._uplink.announce("copy", self._work.patience_for(self._turn.load), copies[0].id)
-        self._uplink.activity[0] = ON_GPU
-        try:
-            return action(self._gpu)
-        except GpuError as error:
-            failure = Failure(self._me, error.step, error.error, error.detail, error.sticky)
-            self._note.failures.update((copy.id, failure) for copy in copies)
-            self.poisoned = self._note.out = error.sticky
-            return None
-        finally:
-            self._uplink.activity[0] = AWAY
+        return result
 
     def _do_for_group(self, copies: Sequence[Copy], action: Callable[[Gpu], Result]) -> Result | None:
         """As `_do`, but an error that may pass by itself asks for a retry and fails nothing."""
@@ -244,7 +192,7 @@ class StepRun:
             self._do(executed, lambda gpu: gpu.arm(executed, ticket, self._seed(executed[0], sample)))
         armed = executed and not self._note.failures
         if self._turn.concurrent:
-            # The first swap may end in naps; the second, in which remote members spin, lines the gates up.
+            # The first swap may end in naps; the second, in which the members spin, lines the gates up.
             self._swap()
             self._swap(spin=True)
         if armed:
@@ -261,12 +209,7 @@ class StepRun:
     def _outcome(self, copy: Copy) -> Outcome:
         if copy in self.failed:
             return Outcome(copy.id, failure=self.failed[copy])
-        seconds = self._seconds[copy.id]
-        if copy.engine == "latency":
-            return Outcome(copy.id, latency_ns=_median(seconds) / LATENCY_LOADS * 1e9)
-        return Outcome(
-            copy.id, _median([gb_per_s(self._work.size_bytes, each, self._work.timed_copies) for each in seconds])
-        )
+        return outcome_of(self._work, copy, self._seconds[copy.id])
 
     def outcomes(self, sent_too: bool = False) -> list[Outcome]:
         """Of each copy to this GPU that failed, or that passed every sample."""
@@ -280,15 +223,12 @@ class StepRun:
             self._keep([])
         for sample in range(self._work.samples):
             self._prepare(sample)
-            if not self._hand_over(from_executor=False):
+            if not self._swap():
                 break
             filler = self._filler()
             self._execute(sample)
-            if filler is None or self._note.failures:
-                self._hand_over(from_executor=True)
-            else:
-                self._swap(meanwhile=filler)
+            self._swap(meanwhile=None if self._note.failures else filler)
             self._verify(sample)
         else:
-            # This also ends every copy that a poisoned rank could not verify. Only the verifier has news.
-            self._hand_over(from_executor=bool(self._executed) == bool(self._received))
+            # This also ends every copy that a poisoned rank could not verify.
+            self._swap()

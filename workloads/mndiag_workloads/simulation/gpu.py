@@ -77,6 +77,10 @@ class SimulatedGpu:
         self._enter("export")
         return self._buffers.get(buffer, b"")
 
+    def attach(self, peer: str, ticket: bytes) -> None:
+        self._enter("import")
+        self._import_from(peer)
+
     def arm(self, copies: Sequence[Copy], ticket: bytes, seed: int) -> None:
         self._enter("copy")
         copy = copies[0]

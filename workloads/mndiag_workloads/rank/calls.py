@@ -1,0 +1,40 @@
+"""Calling the GPU on behalf of a copy, so that a hang or a crash in the call is put on that copy."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from mndiag_workloads.activity import AWAY, ON_GPU
+from mndiag_workloads.gpu.seam import Gpu, GpuError
+from mndiag_workloads.messages import Failure
+from mndiag_workloads.rank.uplink import Uplink
+from mndiag_workloads.testcases import Copy
+
+Result = TypeVar("Result")
+
+
+class GpuCalls:
+    """A series of calls to one GPU. Nothing else may be announced to the watchdog between them."""
+
+    def __init__(self, gpu: Gpu | None, uplink: Uplink, load: int = 1) -> None:
+        # Whether one of these calls met a sticky error.
+        self.poisoned = False
+        self._gpu = gpu
+        self._uplink = uplink
+        self._patience_s = uplink.briefing.work.patience_for(load)
+        self._announced: int | None = None
+
+    def make(self, copy: Copy, action: Callable[[Gpu], Result]) -> Result | Failure | None:
+        """Return the action's result or its failure. Without a usable GPU, do nothing and return None."""
+        if self._gpu is None or self.poisoned:
+            return None
+        if self._announced != copy.id:
+            self._announced = copy.id
+            self._uplink.announce("copy", self._patience_s, copy.id)
+        self._uplink.activity[0] = ON_GPU
+        try:
+            return action(self._gpu)
+        except GpuError as error:
+            self.poisoned = error.sticky
+            return Failure(self._uplink.briefing.assignment.gpu, error.step, error.error, error.detail, error.sticky)
+        finally:
+            self._uplink.activity[0] = AWAY

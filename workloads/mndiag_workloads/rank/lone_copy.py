@@ -1,0 +1,190 @@
+"""One rank's part in a step that has a single copy, between an executor and its peer.
+
+Between two samples the peer has work too: it verifies a write, or fills the source of a read. So that the executor
+need not stand idle for that and a round trip, the samples alternate between two buffers on the peer:
+
+    executor:  | sample 0 |  arm 1      | sample 1 |  arm 2      | sample 2 |
+    peer:                  \\ verify 0  /            \\ verify 1  /            \\ verify 2
+
+The executor opens its gate only once the peer has answered, so the peer's work never overlaps a timed copy.
+The two ends speak in turn. After a failure the executor speaks last, when its GPU is idle.
+"""
+
+from collections import deque
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import msgspec
+from msgspec.structs import replace
+
+from mndiag_workloads.gpu.seam import Gpu, Timing
+from mndiag_workloads.messages import Failure, Outcome, Turn
+from mndiag_workloads.rank.calls import GpuCalls, Result
+from mndiag_workloads.rank.samples import outcome_of, seed_of
+from mndiag_workloads.rank.uplink import Uplink
+from mndiag_workloads.testcases import DESTINATION_BUFFER, SOURCE_BUFFER, Copy
+
+if TYPE_CHECKING:
+    # Importing it starts MPI.
+    from mndiag_workloads.rank.peers import Peers
+
+
+class _Note(msgspec.Struct, array_like=True):
+    # The copy cannot go on. If there is no failure, an end has no usable GPU and the copy waits for a later launch.
+    stopped: bool
+    failure: Failure | None
+    # From the peer: one for each sample that it has prepared since its last note.
+    tickets: list[bytes]
+    # From the executor.
+    timing: Timing | None
+
+
+_encode, _decode = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder(_Note).decode
+
+
+def is_lone(turn: Turn) -> bool:
+    """Whether a step is one copy between two GPUs, and no multicast."""
+    return len(turn.ranks) == 2 and len(turn.copies) == 1 and turn.copies[0].engine != "multicast"
+
+
+def peer_buffers(copy: Copy) -> tuple[int, int]:
+    """The peer's buffers for the even and the odd samples. The second is one that the copy leaves unused."""
+    planned = copy.destination_buffer if copy.executor == copy.source else copy.source_buffer
+    return planned, DESTINATION_BUFFER if planned == SOURCE_BUFFER else SOURCE_BUFFER
+
+
+class LoneCopyRun:
+    def __init__(self, turn: Turn, gpu: Gpu | None, uplink: Uplink, peers: "Peers", failure: Failure | None) -> None:
+        """`failure` is what this rank met when it prepared the copy's mappings ahead, if anything."""
+        self._turn = turn
+        (self._copy,) = turn.copies
+        self._calls = GpuCalls(gpu, uplink)
+        self._uplink = uplink
+        self._peers = peers
+        self._work = uplink.briefing.work
+        self._me = uplink.briefing.assignment.gpu
+        (self._other,) = (rank for rank in turn.ranks if rank != uplink.briefing.assignment.rank)
+        self._is_write = self._copy.executor == self._copy.source
+        self._failure = failure
+        self._stopped = gpu is None or failure is not None
+        self._tickets: deque[bytes] = deque()
+        # Of the samples that this rank has verified.
+        self._seconds: list[float] = []
+
+    @property
+    def poisoned(self) -> bool:
+        """Whether this rank's GPU met a sticky error."""
+        return self._calls.poisoned
+
+    @property
+    def failed(self) -> dict[Copy, Failure]:
+        """The copy and its failure, if it failed."""
+        return {} if self._failure is None else {self._copy: self._failure}
+
+    def _fail(self, failure: Failure) -> None:
+        """Keep the first failure, unless a later one is sticky and the first is not."""
+        self._stopped = True
+        if self._failure is None or (failure.sticky and not self._failure.sticky):
+            self._failure = failure
+
+    def _call(self, action: Callable[[Gpu], Result]) -> Result | None:
+        result = self._calls.make(self._copy, action)
+        if isinstance(result, Failure):
+            self._fail(result)
+            return None
+        return result
+
+    def _tell(self, tickets: list[bytes], timing: Timing | None = None) -> None:
+        self._peers.tell(self._other, _encode(_Note(self._stopped, self._failure, tickets, timing)))
+
+    def _hear(self) -> Timing | None:
+        note = _decode(self._peers.hear(self._other))
+        self._uplink.advance()
+        self._stopped |= note.stopped
+        if note.failure is not None:
+            self._fail(note.failure)
+        self._tickets.extend(note.tickets)
+        return note.timing
+
+    def _seed(self, sample: int) -> int:
+        return seed_of(self._work, self._turn, self._copy, sample)
+
+    def _copy_for(self, sample: int) -> Copy:
+        buffer = peer_buffers(self._copy)[sample % 2]
+        if self._is_write:
+            return replace(self._copy, destination_buffer=buffer)
+        return replace(self._copy, source_buffer=buffer)
+
+    def _fill(self, sample: int) -> None:
+        if not self._stopped and self._me == self._copy.source:
+            self._call(lambda gpu: gpu.fill(self._copy_for(sample).source_buffer, self._seed(sample)))
+
+    def _verify(self, sample: int, timing: Timing | None) -> None:
+        if not self._stopped and self._me == self._copy.destination:
+            assert timing is not None
+            self._call(lambda gpu: gpu.verify(self._copy_for(sample), self._seed(sample), timing.receipt))
+            self._seconds.append(timing.seconds)
+
+    def _arm(self, sample: int) -> bool:
+        """Queue a sample behind the gate. Returns whether that was done."""
+        if not self._stopped:
+            self._call(lambda gpu: gpu.arm([self._copy_for(sample)], self._tickets.popleft(), self._seed(sample)))
+        return not self._stopped
+
+    def _run_as_executor(self) -> None:
+        self._fill(0)
+        self._hear()
+        is_armed = self._arm(0)
+        for sample in range(self._work.samples):
+            # A closed gate must be opened even if the peer has failed since.
+            timing = self._call(lambda gpu: gpu.release()) if is_armed else None
+            self._verify(sample, timing)
+            self._tell([], timing)
+            if self._stopped:
+                return
+            if sample + 1 < self._work.samples:
+                self._fill(sample + 1)
+                is_armed = self._arm(sample + 1)
+                self._hear()
+        if self._is_write:
+            self._hear()
+            if self._stopped:
+                self._tell([])
+
+    def _offer(self, sample: int) -> list[bytes]:
+        """Prepare the peer's buffer for a sample, if there is such a sample. Returns the tickets to send."""
+        if sample >= self._work.samples:
+            return []
+        self._fill(sample)
+        if self._stopped:
+            return []
+        return [self._call(lambda gpu: gpu.share(peer_buffers(self._copy)[sample % 2])) or b""]
+
+    def _run_as_peer(self) -> None:
+        self._tell(self._offer(0) + self._offer(1))
+        for sample in range(self._work.samples):
+            timing = self._hear()
+            if self._stopped:
+                return
+            self._verify(sample, timing)
+            if self._is_write or sample + 1 < self._work.samples:
+                self._tell(self._offer(sample + 2))
+        if self._stopped:
+            self._hear()
+
+    def run(self) -> None:
+        if self._me == self._copy.executor:
+            self._run_as_executor()
+        else:
+            self._run_as_peer()
+
+    def outcomes(self) -> list[Outcome]:
+        """The copy's outcome, if this GPU is its destination and it either failed or passed every sample."""
+        if self._me != self._copy.destination:
+            return []
+        if self._failure is not None:
+            return [Outcome(self._copy.id, failure=self._failure)]
+        if self._stopped:
+            return []
+        assert len(self._seconds) == self._work.samples
+        return [outcome_of(self._work, self._copy, self._seconds)]

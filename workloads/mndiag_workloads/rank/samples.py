@@ -1,0 +1,24 @@
+"""The pattern that each sample of a copy carries, and the outcome that the samples add up to."""
+
+from collections.abc import Sequence
+from statistics import median
+
+from mndiag_workloads.lean import digest
+from mndiag_workloads.messages import Outcome, Turn, Work
+from mndiag_workloads.testcases import LATENCY_LOADS, Copy, gb_per_s
+
+# Odd, and unrelated to the pattern's own stride, so that no sample is another one shifted.
+_SAMPLE_STRIDE = 0xD1342543DE82EF95
+
+
+def seed_of(work: Work, turn: Turn, copy: Copy, sample: int) -> int:
+    """The seed of a sample's pattern. Copies of a step that read the same buffer have the same seed."""
+    first = digest(f"{work.nonce} {work.launch} {turn.id} {copy.source} {copy.source_buffer}")
+    return (first + sample * _SAMPLE_STRIDE) % 2**64
+
+
+def outcome_of(work: Work, copy: Copy, seconds: Sequence[float]) -> Outcome:
+    """The outcome of a copy whose samples were all verified, and took these times."""
+    if copy.engine == "latency":
+        return Outcome(copy.id, latency_ns=median(seconds) / LATENCY_LOADS * 1e9)
+    return Outcome(copy.id, median(gb_per_s(work.size_bytes, each, work.timed_copies) for each in seconds))
