@@ -66,7 +66,8 @@ def _per_sample(rig: Rig, checkout: Path, testcase: str) -> float:
 
 def _per_step_of_all_pairs(rig: Rig, checkout: Path) -> float:
     """Each step has a new pair, with a new connection and new mappings."""
-    return _idle_s(rig, checkout, _HOSTS, "bandwidth.testSamples=3", "--gpuPairs", "all") / (_HOSTS * (_HOSTS - 1) / 2)
+    parameters = f"bandwidth.testcase={WRITE_CE.name};bandwidth.testSamples=3;bandwidth.gpuPairs=all"
+    return _idle_s(rig, checkout, _HOSTS, parameters) / (_HOSTS * (_HOSTS - 1) / 2)
 
 
 def _per_step_of_a_matrix(rig: Rig, checkout: Path) -> float:

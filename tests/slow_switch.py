@@ -44,6 +44,6 @@ if __name__ == "__main__":
     ports = [_open_port(name) for name in sys.argv[2:]]
     # A real switch does not wait for a free core.
     with contextlib.suppress(PermissionError):
-        os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(1))
+        os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(50))
     print("up", flush=True)
     _switch(float(sys.argv[1]), ports)

@@ -96,7 +96,7 @@ def test_a_write_is_armed_while_the_peer_verifies_and_released_only_after():
 def test_a_read_is_armed_while_the_peer_fills_and_released_only_after():
     ends, _, _ = play(READ_CE, 3)
     assert " ".join(ends[EXECUTOR].trace) == (
-        "hear arm0 release verify1 tell arm1 hear release verify1 tell arm0 hear release verify1 tell"
+        "hear arm0 release tell verify1 arm1 hear release tell verify1 arm0 hear release verify1 tell"
     )
     assert " ".join(ends[PEER].trace) == "fill0 share0 fill1 share1 tell hear fill0 share0 tell hear tell hear"
 

@@ -67,6 +67,7 @@ class LoneCopyRun:
         self._is_write = self._copy.executor == self._copy.source
         self._failure = failure
         self._stopped = gpu is None or failure is not None
+        self._is_armed = False
         self._tickets: deque[bytes] = deque()
         # Of the samples that this rank has verified.
         self._seconds: list[float] = []
@@ -125,28 +126,35 @@ class LoneCopyRun:
             self._call(lambda gpu: gpu.verify(self._copy_for(sample), self._seed(sample), timing.receipt))
             self._seconds.append(timing.seconds)
 
-    def _arm(self, sample: int) -> bool:
-        """Queue a sample behind the gate. Returns whether that was done."""
+    def _arm(self, sample: int) -> None:
         if not self._stopped:
             self._call(lambda gpu: gpu.arm([self._copy_for(sample)], self._tickets.popleft(), self._seed(sample)))
-        return not self._stopped
+            self._is_armed = not self._stopped
+
+    def _release(self) -> Timing | None:
+        """Run the queued sample, if there is one. A closed gate must be opened even if the peer has failed since."""
+        was_armed, self._is_armed = self._is_armed, False
+        return self._call(lambda gpu: gpu.release()) if was_armed else None
 
     def _run_as_executor(self) -> None:
+        last = self._work.samples - 1
         self._fill(0)
         self._hear()
-        is_armed = self._arm(0)
-        for sample in range(self._work.samples):
-            # A closed gate must be opened even if the peer has failed since.
-            timing = self._call(lambda gpu: gpu.release()) if is_armed else None
-            self._verify(sample, timing)
+        self._arm(0)
+        for sample in range(last):
+            timing = self._release()
             self._tell([], timing)
             if self._stopped:
                 return
-            if sample + 1 < self._work.samples:
-                self._fill(sample + 1)
-                is_armed = self._arm(sample + 1)
-                self._hear()
-        if self._is_write:
+            self._verify(sample, timing)
+            self._fill(sample + 1)
+            self._arm(sample + 1)
+            self._hear()
+        timing = self._release()
+        # The last note of a read carries its verdict. The last note of a write is answered with one.
+        self._verify(last, timing)
+        self._tell([], timing)
+        if self._is_write and not self._stopped:
             self._hear()
             if self._stopped:
                 self._tell([])

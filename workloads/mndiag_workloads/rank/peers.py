@@ -16,7 +16,7 @@ from mndiag_workloads.messages import Turn
 from mndiag_workloads.rank.doorbell import Doorbell
 
 _NOTE, _TURN, _GREETING = 1, 2, 3
-_GATE_SPIN_S = 0.05
+_LONGEST_SPIN_S = 0.05
 # For waits that the doorbell may not end: MPI can open a connection that it does not watch.
 _SHORT_NAP_S = 0.002
 _MAX_NOTE_BYTES = 16 << 20
@@ -44,17 +44,20 @@ class Peers:
     def _expect(self, rank: int, tag: int) -> MPI.Request:
         return self._world.Irecv(self._inbox, rank, tag)
 
-    def _receive(self, request: MPI.Request, rank: int, spin: bool = False, meanwhile: Chore | None = None) -> bytes:
-        if meanwhile is not None:
-            while not request.Get_status() and meanwhile():
-                self._keep_alive()
-        spin_until = time.monotonic() + _GATE_SPIN_S if spin and self._has_own_core else 0.0
+    def _wait(self, request: MPI.Request, rank: int, spin: bool) -> None:
+        spin_until = time.monotonic() + _LONGEST_SPIN_S if spin and self._has_own_core else 0.0
         while not self._is_complete(request):
             if time.monotonic() < spin_until:
                 os.sched_yield()
             else:
                 self._doorbell.nap(None if self._doorbell.is_nearby(rank) else _SHORT_NAP_S)
                 self._keep_alive()
+
+    def _receive(self, request: MPI.Request, rank: int, spin: bool = False, meanwhile: Chore | None = None) -> bytes:
+        if meanwhile is not None:
+            while not request.Get_status() and meanwhile():
+                self._keep_alive()
+        self._wait(request, rank, spin)
         return self._inbox[: self._status.Get_count()]
 
     def _send(self, ranks: Sequence[int], tag: int, data: bytes) -> None:
@@ -87,10 +90,15 @@ class Peers:
             if turn.after is not None:
                 contacts.add(turn.after)
         remote = sorted(rank for rank in contacts if not self._doorbell.is_nearby(rank))
-        self._send([rank for rank in remote if rank > self._rank], _GREETING, b"")
-        for rank in remote:
-            if rank < self._rank:
-                self._receive(self._expect(rank, _GREETING), rank)
+        greetings = [
+            self._world.Isend(b"", rank, _GREETING)
+            if rank > self._rank
+            else self._world.Irecv(bytearray(), rank, _GREETING)
+            for rank in remote
+        ]
+        for rank, request in zip(remote, greetings, strict=True):
+            # The doorbell cannot watch a connection that is still being opened.
+            self._wait(request, rank, spin=True)
         self._doorbell.watch_connections()
 
     def gather(
