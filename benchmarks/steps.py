@@ -1,6 +1,8 @@
 """The time that the ranks add to samples and steps between sshd hosts with one stand-in GPU each. Needs root.
 
-Added time is time in which no stand-in GPU is working. So work that two GPUs do at once is subtracted only once.
+Added time is time in which no stand-in GPU is working and no rank is waiting for its own. So work that two GPUs do at
+once is subtracted only once. A stand-in's stream is a thread, and switching to it and back takes far longer than a
+real GPU's launch. The strict figure counts those switches as added time too.
 """
 
 import contextlib
@@ -8,8 +10,9 @@ import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import NamedTuple
 
 from benchmarks.released import RELEASE
 from mndiag_workloads.testcases import READ_CE, WRITE_CE
@@ -20,7 +23,7 @@ SAMPLE_MS = 14
 DELAY_S = 0.0002
 TARGET = 0.05
 _REPEATS = 3
-_HOSTS = 8
+_HOSTS = 6
 _TIME_A_CONNECTION = """
 import socket, statistics, sys, time
 def once():
@@ -32,69 +35,94 @@ print(statistics.median(time.sleep(0.005) or once() for _ in range(101)))
 """
 
 
+class _Added(NamedTuple):
+    seconds: float
+    strict_s: float
+    # Not in the other two: from when the last GPU was opened until the first buffer was filled.
+    launch_s: float
+
+    def per(self, count: int) -> "_Added":
+        return _Added(self.seconds / count, self.strict_s / count, self.launch_s)
+
+
+def _gaps_s(spans: Iterable[tuple[float, float, str]], since: float) -> float:
+    """The time from `since` to the last span that no span covers."""
+    gaps_s, covered_until = 0.0, since
+    for start, end, _ in sorted(spans):
+        gaps_s += max(start - covered_until, 0)
+        covered_until = max(covered_until, end)
+    return gaps_s
+
+
 def _round_trip_s(rig: Rig) -> float:
     """How long the second host takes to refuse a connection from the first."""
     command = [*rig.hosts[0].prefix(), sys.executable, "-c", _TIME_A_CONNECTION, rig.hosts[1].address]
     return float(subprocess.run(command, capture_output=True, check=True).stdout)
 
 
-def _idle_s(rig: Rig, checkout: Path, hosts: int, parameters: str, *words: str) -> float:
-    """The time without any GPU work in a run, from when the last GPU was opened until the last copy was verified."""
+def _run(rig: Rig, checkout: Path, hosts: int, parameters: str) -> _Added:
+    """The time that a run adds between its first fill and its last verification, for each of its steps."""
     rig.configure({"sample_ms": SAMPLE_MS, "log_work": 1}, gpus=1)
     search_path = f"{checkout}:{checkout / 'workloads'}"
     for host in rig.hosts:
         host.at_login(f"export PYTHONPATH={search_path}")
-    words = ("--hostList", f"node[01-{hosts:02}]", "-j", "-p", f"bandwidth.bufferSize=1;{parameters}", *words)
+    words = ("--hostList", f"node[01-{hosts:02}]", "-j", "-p", f"bandwidth.bufferSize=1;{parameters}")
     run = rig.start(rig.folder, *words, environment={"PYTHONPATH": search_path}).finish()
     assert (run.status, run.result["launches"]) == (0, 1), run.stdout
     ranks = [times for host in rig.hosts for times in host.gpus.work_times()]
     assert len(ranks) == hosts
-    idle_s, busy_until = 0.0, max(times[0][0] for times in ranks)
-    for began_at, ended_at in sorted(each for times in ranks for each in times):
-        idle_s += max(began_at - busy_until, 0)
-        busy_until = max(busy_until, ended_at)
-    return idle_s
+    spans = [span for times in ranks for span in times]
+    work = sorted(span for span in spans if span[2] == "work")
+    first_at, last_at, opened_at = work[0][0], work[-1][0], max(times[0][1] for times in ranks)
+    until_last = [span for span in spans if span[0] <= last_at]
+    added = _Added(_gaps_s(until_last, first_at), _gaps_s(work, first_at), max(first_at - opened_at, 0))
+    return added.per(len(run.journal("Outcome")))
 
 
-def _per_sample(rig: Rig, checkout: Path, testcase: str) -> float:
+def _per_sample(rig: Rig, checkout: Path, testcase: str) -> _Added:
     """Of two copies, one each way, with 203 samples against 3."""
-    few_s, many_s = (
-        _idle_s(rig, checkout, 2, f"bandwidth.testcase={testcase};bandwidth.testSamples={count}") for count in (3, 203)
+    few, many = (
+        _run(rig, checkout, 2, f"bandwidth.testcase={testcase};bandwidth.testSamples={count}") for count in (3, 203)
     )
-    return (many_s - few_s) / (2 * 200)
+    return _Added(many.seconds - few.seconds, many.strict_s - few.strict_s, few.launch_s).per(200)
 
 
-def _per_step_of_all_pairs(rig: Rig, checkout: Path) -> float:
-    """Each step has a new pair, with a new connection and new mappings."""
+def _per_step_of_all_pairs(rig: Rig, checkout: Path) -> _Added:
+    """Each step runs alone. Its executor has not met that peer's memory before, so it makes new mappings."""
     parameters = f"bandwidth.testcase={WRITE_CE.name};bandwidth.testSamples=3;bandwidth.gpuPairs=all"
-    return _idle_s(rig, checkout, _HOSTS, parameters) / (_HOSTS * (_HOSTS - 1) / 2)
+    return _run(rig, checkout, _HOSTS, parameters)
 
 
-def _per_step_of_a_matrix(rig: Rig, checkout: Path) -> float:
+def _per_step_of_a_matrix(rig: Rig, checkout: Path) -> _Added:
     """The default run: a write and a read each way for each pair. Of three GPUs, only one pair works at a time."""
-    return _idle_s(rig, checkout, 3, "bandwidth.testSamples=3") / 12
+    return _run(rig, checkout, 3, "bandwidth.testSamples=3")
 
 
 # The name of each figure, how to measure it, and the samples that it spans.
-_FIGURES: list[tuple[str, Callable[[Rig, Path], float], int]] = [
+_FIGURES: list[tuple[str, Callable[[Rig, Path], _Added], int]] = [
     ("a sample of a write", lambda rig, checkout: _per_sample(rig, checkout, WRITE_CE.name), 1),
     ("a sample of a read", lambda rig, checkout: _per_sample(rig, checkout, READ_CE.name), 1),
     ("a step of a full matrix", _per_step_of_a_matrix, 3),
-    ("a step with a new pair", _per_step_of_all_pairs, 3),
+    ("a step with new mappings", _per_step_of_all_pairs, 3),
 ]
+
+
+def _describe(added: _Added, wire_s: float) -> str:
+    return (
+        f"{added.seconds * 1e3:.2f} ms, {added.seconds / wire_s:.1%}; "
+        f"strictly {added.strict_s * 1e3:.2f} ms, {added.strict_s / wire_s:.1%}; "
+        f"and {added.launch_s * 1e3:.0f} ms once a launch"
+    )
 
 
 def _compare(rig: Rig, released: Path) -> bool:
     met = True
     for name, measure, samples in _FIGURES:
-        now_ms = 1e3 * statistics.median(measure(rig, Path(__file__).parent.parent) for _ in range(_REPEATS))
-        then_ms, wire_ms = 1e3 * measure(rig, released), samples * SAMPLE_MS
-        print(
-            f"    {name}: {now_ms:.2f} ms, {now_ms / wire_ms:.1%} of {wire_ms} ms (target: under {TARGET:.0%}); "
-            f"{RELEASE} {then_ms:.2f} ms, {then_ms / wire_ms:.1%}",
-            flush=True,
-        )
-        met &= now_ms / wire_ms < TARGET
+        repeats = [measure(rig, Path(__file__).parent.parent) for _ in range(_REPEATS)]
+        added, wire_s = _Added(*map(statistics.median, zip(*repeats, strict=True))), samples * SAMPLE_MS / 1e3
+        print(f"    {name}: {_describe(added, wire_s)} (target: under {TARGET:.0%} of {wire_s * 1e3:.0f} ms)")
+        print(f"      {RELEASE}: {_describe(measure(rig, released), wire_s)}", flush=True)
+        met &= added.seconds / wire_s < TARGET
     return met
 
 

@@ -123,12 +123,13 @@ class StandInHost:
         return [tuple(map(int, path.name.split("-"))) for path in self.folder.glob("processes/*")]
 
     def work_times(self):
-        """For each rank that has ended, the start and end of each piece of its GPU's work, by the monotonic clock.
+        """For each rank that has ended, a list of (start, end, kind) by the monotonic clock.
 
-        The first is an event that the rank records as it opens its GPU.
+        The kind is `work` for a kernel, copy or sample, and `wait` for the rank's time in cuStreamSynchronize.
+        A rank's first wait ends the opening of its GPU.
         """
-        logs = [path.read_text().splitlines() for path in self.folder.glob("work-*")]
-        return [[tuple(map(float, line.split())) for line in lines] for lines in logs]
+        logs = [map(str.split, path.read_text().splitlines()) for path in self.folder.glob("work-*")]
+        return [[(float(start), float(end), kind) for kind, start, end in log] for log in logs]
 
     def violations(self):
         return (self.folder / "violations").read_text()

@@ -50,6 +50,7 @@ static __thread sigjmp_buf *on_fault;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
 static _Atomic int outstanding;
+static FILE *work_log;
 
 bool is_work_queued(void) { return outstanding > 0; }
 
@@ -156,20 +157,14 @@ static void perform(CUstream stream, struct Work *work) {
 }
 
 // When this process played the GPU, and for how long, so that a benchmark can subtract it.
-static void log_work(double began_at, double seconds) {
-  static FILE *file;
-  if (!file && setting("log_work")) {
-    char name[64];
-    snprintf(name, sizeof name, "work-%d", getpid());
-    file = fopen(host_file(name), "w");
-  }
-  if (file) fprintf(file, "%.6f %.6f\n", began_at, began_at + seconds);
+static void log_work(const char *kind, double began_at, double seconds) {
+  if (work_log) fprintf(work_log, "%s %.6f %.6f\n", kind, began_at, began_at + seconds);
 }
 
-// Only the time that was asked for is logged. What the sleep runs over is not subtracted.
+// Only the time that was asked for is logged. What the sleep runs over counts as a wait.
 static void take_sample_time(void) {
   long sample_ms = NUMBER(NUMBER(0, "sample_ms"), "gpu.%d.sample_ms", context_device());
-  log_work(seconds_of(CLOCK_MONOTONIC), sample_ms / 1e3);
+  log_work("work", seconds_of(CLOCK_MONOTONIC), sample_ms / 1e3);
   usleep(1000 * sample_ms);
 }
 
@@ -182,7 +177,6 @@ static void *serve(void *argument) {
     struct Work *work = &stream->queue[stream->done % QUEUE_LENGTH];
     pthread_mutex_unlock(&lock);
     if (work->kind == EVENT && !stream->in_sample) {
-      log_work(seconds_of(CLOCK_MONOTONIC), 0);
       work->event->at_s = stream->clock_s, work->event->state = HAPPENED;
     } else if (work->kind == EVENT) {
       if (stream->timing) take_sample_time();
@@ -193,7 +187,7 @@ static void *serve(void *argument) {
       double began_at = seconds_of(CLOCK_MONOTONIC), used_s = seconds_of(CLOCK_THREAD_CPUTIME_ID);
       if (is_kernel(work, "wait_at_gate")) mark_sample(stream, true);
       perform(stream, work);
-      if (!is_kernel(work, "wait_at_gate")) log_work(began_at, seconds_of(CLOCK_THREAD_CPUTIME_ID) - used_s);
+      if (!is_kernel(work, "wait_at_gate")) log_work("work", began_at, seconds_of(CLOCK_THREAD_CPUTIME_ID) - used_s);
     }
     pthread_mutex_lock(&lock);
     outstanding--;
@@ -245,6 +239,9 @@ CUresult cuStreamCreate(CUstream *created, unsigned flags) {
   sigaction(SIGSEGV, &(struct sigaction){.sa_handler = kernel_fault}, NULL);
   CUstream stream = *created = calloc(1, sizeof *stream);
   stream->alive = ALIVE;
+  char name[64];
+  snprintf(name, sizeof name, "work-%d", getpid());
+  if (!work_log && setting("log_work")) work_log = fopen(host_file(name), "w");
   pthread_create(&stream->thread, NULL, serve, stream);
   live[STREAMS]++;
   return CUDA_SUCCESS;
@@ -252,7 +249,9 @@ CUresult cuStreamCreate(CUstream *created, unsigned flags) {
 
 CUresult cuStreamSynchronize(CUstream stream) {
   REQUIRE(stream && stream->alive == ALIVE, CUDA_ERROR_INVALID_HANDLE);
+  double began_at = seconds_of(CLOCK_MONOTONIC);
   drain(stream);
+  log_work("wait", began_at, seconds_of(CLOCK_MONOTONIC) - began_at);
   ENTER(NEEDS_CONTEXT);
   return CUDA_SUCCESS;
 }

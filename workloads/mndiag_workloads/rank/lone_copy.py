@@ -20,7 +20,7 @@ from msgspec.structs import replace
 from mndiag_workloads.gpu.seam import Gpu, Timing
 from mndiag_workloads.messages import Failure, Outcome, Turn
 from mndiag_workloads.rank.calls import GpuCalls, Result
-from mndiag_workloads.rank.samples import outcome_of, seed_of
+from mndiag_workloads.rank.samples import first_seed, outcome_of, seed_of
 from mndiag_workloads.rank.uplink import Uplink
 from mndiag_workloads.testcases import DESTINATION_BUFFER, SOURCE_BUFFER, Copy
 
@@ -56,7 +56,6 @@ def peer_buffers(copy: Copy) -> tuple[int, int]:
 class LoneCopyRun:
     def __init__(self, turn: Turn, gpu: Gpu | None, uplink: Uplink, peers: "Peers", failure: Failure | None) -> None:
         """`failure` is what this rank met when it prepared the copy's mappings ahead, if anything."""
-        self._turn = turn
         (self._copy,) = turn.copies
         self._calls = GpuCalls(gpu, uplink)
         self._uplink = uplink
@@ -65,6 +64,11 @@ class LoneCopyRun:
         self._me = uplink.briefing.assignment.gpu
         (self._other,) = (rank for rank in turn.ranks if rank != uplink.briefing.assignment.rank)
         self._is_write = self._copy.executor == self._copy.source
+        self._first_seed = first_seed(self._work, turn, self._copy)
+        self._alternates = [
+            replace(self._copy, destination_buffer=each) if self._is_write else replace(self._copy, source_buffer=each)
+            for each in peer_buffers(self._copy)
+        ]
         self._failure = failure
         self._stopped = gpu is None or failure is not None
         self._is_armed = False
@@ -108,13 +112,10 @@ class LoneCopyRun:
         return note.timing
 
     def _seed(self, sample: int) -> int:
-        return seed_of(self._work, self._turn, self._copy, sample)
+        return seed_of(self._first_seed, sample)
 
     def _copy_for(self, sample: int) -> Copy:
-        buffer = peer_buffers(self._copy)[sample % 2]
-        if self._is_write:
-            return replace(self._copy, destination_buffer=buffer)
-        return replace(self._copy, source_buffer=buffer)
+        return self._alternates[sample % 2]
 
     def _fill(self, sample: int) -> None:
         if not self._stopped and self._me == self._copy.source:

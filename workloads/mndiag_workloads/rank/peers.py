@@ -16,14 +16,18 @@ from mndiag_workloads.messages import Turn
 from mndiag_workloads.rank.doorbell import Doorbell
 
 _NOTE, _TURN, _GREETING = 1, 2, 3
-_LONGEST_SPIN_S = 0.05
-# For waits that the doorbell may not end: MPI can open a connection that it does not watch.
-_SHORT_NAP_S = 0.002
+_GATE_SPIN_S = 0.05
+_SHORTEST_NAP_S, _LONGEST_NAP_S = 0.001, 0.05
 _MAX_NOTE_BYTES = 16 << 20
 _decode_notes = msgspec.msgpack.Decoder(list[bytes]).decode
 
 # Done again and again in place of waiting, for as long as it returns True.
 Chore = Callable[[], bool]
+
+
+def _remote_nap_s(waited_s: float) -> float:
+    """How long to nap for a rank on another machine. This matters only on a connection that the doorbell misses."""
+    return min(max(waited_s / 8, _SHORTEST_NAP_S), _LONGEST_NAP_S)
 
 
 class Peers:
@@ -44,20 +48,18 @@ class Peers:
     def _expect(self, rank: int, tag: int) -> MPI.Request:
         return self._world.Irecv(self._inbox, rank, tag)
 
-    def _wait(self, request: MPI.Request, rank: int, spin: bool) -> None:
-        spin_until = time.monotonic() + _LONGEST_SPIN_S if spin and self._has_own_core else 0.0
-        while not self._is_complete(request):
-            if time.monotonic() < spin_until:
-                os.sched_yield()
-            else:
-                self._doorbell.nap(None if self._doorbell.is_nearby(rank) else _SHORT_NAP_S)
-                self._keep_alive()
-
     def _receive(self, request: MPI.Request, rank: int, spin: bool = False, meanwhile: Chore | None = None) -> bytes:
         if meanwhile is not None:
             while not request.Get_status() and meanwhile():
                 self._keep_alive()
-        self._wait(request, rank, spin)
+        began_at = time.monotonic()
+        while not self._is_complete(request):
+            waited_s = time.monotonic() - began_at
+            if spin and self._has_own_core and waited_s < _GATE_SPIN_S:
+                os.sched_yield()
+            else:
+                self._doorbell.nap(None if self._doorbell.is_nearby(rank) else _remote_nap_s(waited_s))
+                self._keep_alive()
         return self._inbox[: self._status.Get_count()]
 
     def _send(self, ranks: Sequence[int], tag: int, data: bytes) -> None:
@@ -71,7 +73,7 @@ class Peers:
             while not self._is_complete(request):
                 # A long message moves only while its receiver is awake.
                 self._doorbell.ring(rank)
-                self._doorbell.nap(_SHORT_NAP_S)
+                self._doorbell.nap(_SHORTEST_NAP_S)
                 self._keep_alive()
             self._doorbell.ring(rank)
 
@@ -90,15 +92,10 @@ class Peers:
             if turn.after is not None:
                 contacts.add(turn.after)
         remote = sorted(rank for rank in contacts if not self._doorbell.is_nearby(rank))
-        greetings = [
-            self._world.Isend(b"", rank, _GREETING)
-            if rank > self._rank
-            else self._world.Irecv(bytearray(), rank, _GREETING)
-            for rank in remote
-        ]
-        for rank, request in zip(remote, greetings, strict=True):
-            # The doorbell cannot watch a connection that is still being opened.
-            self._wait(request, rank, spin=True)
+        self._send([rank for rank in remote if rank > self._rank], _GREETING, b"")
+        for rank in remote:
+            if rank < self._rank:
+                self._receive(self._expect(rank, _GREETING), rank)
         self._doorbell.watch_connections()
 
     def gather(

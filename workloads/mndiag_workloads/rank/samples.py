@@ -11,9 +11,13 @@ from mndiag_workloads.testcases import LATENCY_LOADS, Copy, gb_per_s
 _SAMPLE_STRIDE = 0xD1342543DE82EF95
 
 
-def seed_of(work: Work, turn: Turn, copy: Copy, sample: int) -> int:
-    """The seed of a sample's pattern. Copies of a step that read the same buffer have the same seed."""
-    first = digest(f"{work.nonce} {work.launch} {turn.id} {copy.source} {copy.source_buffer}")
+def first_seed(work: Work, turn: Turn, copy: Copy) -> int:
+    """The seed of a copy's first pattern. Copies of a step that read the same buffer have the same seed."""
+    return digest(f"{work.nonce} {work.launch} {turn.id} {copy.source} {copy.source_buffer}")
+
+
+def seed_of(first: int, sample: int) -> int:
+    """The seed of a sample's pattern, from the copy's first seed."""
     return (first + sample * _SAMPLE_STRIDE) % 2**64
 
 

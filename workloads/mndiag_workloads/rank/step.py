@@ -17,7 +17,7 @@ from mndiag_workloads.messages import Failure, Outcome, Turn
 from mndiag_workloads.rank.calls import GpuCalls, Result
 from mndiag_workloads.rank.peers import Chore, Peers
 from mndiag_workloads.rank.retries import Retries
-from mndiag_workloads.rank.samples import outcome_of, seed_of
+from mndiag_workloads.rank.samples import first_seed, outcome_of, seed_of
 from mndiag_workloads.rank.uplink import Uplink
 from mndiag_workloads.testcases import BY_NAME, SPARE_BUFFER, Copy
 
@@ -60,12 +60,13 @@ class StepRun:
         self._me = uplink.briefing.assignment.gpu
         self._note = _Note(self._me, out=gpu is None)
         self._notes: dict[str, _Note] = {}
+        self._seeds = {copy.id: first_seed(self._work, turn, copy) for copy in turn.copies}
         self._seconds: dict[int, list[float]] = {copy.id: [] for copy in turn.copies}
         self._keeps_load = turn.concurrent and BY_NAME[turn.copies[0].testcase].shape == "soak"
         self._keep(list(turn.copies))
 
     def _seed(self, copy: Copy, sample: int) -> int:
-        return seed_of(self._work, self._turn, copy, sample)
+        return seed_of(self._seeds[copy.id], sample)
 
     def _keep(self, alive: list[Copy]) -> None:
         """Sort the copies that go on by this rank's part in them."""
