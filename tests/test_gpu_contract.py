@@ -5,12 +5,14 @@ import pytest
 from mndiag_workloads.gpu.seam import GpuError
 from mndiag_workloads.probe.nvml import Nvml
 from mndiag_workloads.testcases import (
+    DESTINATION_BUFFER,
     LATENCY,
     LATENCY_LOADS,
     MIB,
     MOST_TIMED_COPIES,
     READ_CE,
     READ_SM,
+    SOURCE_BUFFER,
     SPARE_BUFFER,
     WRITE_CE,
     WRITE_SM,
@@ -127,3 +129,11 @@ def test_the_longest_sample_runs_whatever_cuda_variables_the_login_has(kind, req
         for testcase in (WRITE_CE, READ_SM):
             assert ranks.transfer(testcase).seconds > 0
         ranks.close()
+
+
+@every_testcase
+def test_a_buffer_that_was_mapped_ahead_carries_copies(ranks, testcase):
+    ranks.gpus[FIRST].forget(SECOND)
+    for buffer in (SOURCE_BUFFER, DESTINATION_BUFFER):
+        ranks.gpus[FIRST].attach(SECOND, ranks.gpus[SECOND].share(buffer))
+    assert ranks.transfer(testcase).seconds > 0
