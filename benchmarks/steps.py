@@ -24,6 +24,7 @@ DELAY_S = 0.0002
 TARGET = 0.05
 _REPEATS = 3
 _HOSTS = 6
+_CURRENT = Path(__file__).parent.parent
 _TIME_A_CONNECTION = """
 import socket, statistics, sys, time
 def once():
@@ -62,7 +63,9 @@ def _round_trip_s(rig: Rig) -> float:
 
 def _run(rig: Rig, checkout: Path, hosts: int, parameters: str) -> _Added:
     """The time that a run adds between its first fill and its last verification, for each of its steps."""
-    rig.configure({"sample_ms": SAMPLE_MS, "log_work": 1}, gpus=1)
+    # The release queues its warm-up behind the gate, which the stand-ins now refuse.
+    no_gate_rules = None if checkout == _CURRENT else 1
+    rig.configure({"sample_ms": SAMPLE_MS, "log_work": 1, "no_gate_rules": no_gate_rules}, gpus=1)
     search_path = f"{checkout}:{checkout / 'workloads'}"
     for host in rig.hosts:
         host.at_login(f"export PYTHONPATH={search_path}")
@@ -118,7 +121,7 @@ def _describe(added: _Added, wire_s: float) -> str:
 def _compare(rig: Rig, released: Path) -> bool:
     met = True
     for name, measure, samples in _FIGURES:
-        repeats = [measure(rig, Path(__file__).parent.parent) for _ in range(_REPEATS)]
+        repeats = [measure(rig, _CURRENT) for _ in range(_REPEATS)]
         added, wire_s = _Added(*map(statistics.median, zip(*repeats, strict=True))), samples * SAMPLE_MS / 1e3
         print(f"    {name}: {_describe(added, wire_s)} (target: under {TARGET:.0%} of {wire_s * 1e3:.0f} ms)")
         print(f"      {RELEASE}: {_describe(measure(rig, released), wire_s)}", flush=True)

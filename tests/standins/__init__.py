@@ -13,6 +13,7 @@ A host's settings, beyond those that `StandInHost.configure` writes by itself:
     fail_times                     how often a process gets such an error from libcuda before the calls work
     hang.FUNCTION                  the NVML call never returns
     hang_behind_gate               queueing behind a closed gate never returns, per GPU or for all
+    no_gate_rules                  anything may be queued behind a gate, so that release a1957c3 can be benchmarked
     multicast_granule_mib          what a multicast group's size must be a multiple of
     skip_kernel.NAME               the kernel does nothing
     cannot_join.GPU                the error code that cuMulticastAddDevice returns for it

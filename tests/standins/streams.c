@@ -206,6 +206,7 @@ static void drain(CUstream stream) {
 
 // A real driver may deadlock on any of these. The stand-in refuses them, so that a test fails at once.
 static CUresult check_behind_gate(CUstream stream, struct Work *work) {
+  if (setting("no_gate_rules")) return CUDA_SUCCESS;
   REQUIRE(++stream->behind_gate <= MOST_BEHIND_GATE, CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES);
   REQUIRE(work->kind != FILL, CUDA_ERROR_ILLEGAL_STATE);
   REQUIRE(work->kind != COPY || stream->has_copied, CUDA_ERROR_ILLEGAL_STATE);
