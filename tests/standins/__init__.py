@@ -8,10 +8,12 @@ A host's settings, beyond those that `StandInHost.configure` writes by itself:
     after.gpu.N.KEY                the same, once a rank has used the host
     path.SOURCE.DESTINATION        sticky, hang, crash, corrupt OFFSET, shift BYTES, rate GB_PER_S,
                                    drop_timed, drop_later, drop_after_warm_up, under_load, sags AFTER_MS
+    import.IMPORTER.OWNER          sticky, hang, crash, or the error code, when one GPU imports the other's memory
     fail.FUNCTION                  the error code that it returns
     fail_times                     how often a process gets such an error from libcuda before the calls work
     hang.FUNCTION                  the NVML call never returns
     hang_behind_gate               queueing behind a closed gate never returns, per GPU or for all
+    no_gate_rules                  anything may be queued behind a gate, so that release a1957c3 can be benchmarked
     multicast_granule_mib          what a multicast group's size must be a multiple of
     skip_kernel.NAME               the kernel does nothing
     cannot_join.GPU                the error code that cuMulticastAddDevice returns for it
@@ -20,6 +22,7 @@ A host's settings, beyond those that `StandInHost.configure` writes by itself:
     sample_ms                      real time that a sample takes, per GPU or for all
     skip_repeats                   of a run of equal copies, only the first moves bytes
     count_untimed                  list the executor of each copy outside a sample in the file `untimed`
+    log_work                       keep the times that `StandInHost.work_times` returns
     imex_down.HOST, imex_channel, cuda_reversed, cuda_version, pid_offset, check_gate, attribute.N
 """
 
@@ -114,6 +117,8 @@ class StandInHost:
         (self.folder / "imex-ctl").write_text("echo READY")
         shutil.rmtree(self.folder / "processes", ignore_errors=True)
         self.sysfs.clear()
+        for path in self.folder.glob("work-*"):
+            path.unlink()
 
     def occupy(self, index, pid):
         (self.folder / "processes").mkdir(exist_ok=True)
@@ -122,6 +127,15 @@ class StandInHost:
     def contexts(self):
         """The GPU index and process ID of each CUDA context."""
         return [tuple(map(int, path.name.split("-"))) for path in self.folder.glob("processes/*")]
+
+    def work_times(self):
+        """For each rank that has ended, a list of (start, end, kind) by the monotonic clock.
+
+        The kind is `work` for a kernel, copy or sample, and `wait` for the rank's time in cuStreamSynchronize.
+        A rank's first wait ends the opening of its GPU.
+        """
+        logs = [map(str.split, path.read_text().splitlines()) for path in self.folder.glob("work-*")]
+        return [[(float(start), float(end), kind) for kind, start, end in log] for log in logs]
 
     def violations(self):
         return (self.folder / "violations").read_text()

@@ -51,8 +51,7 @@ static __thread sigjmp_buf *on_fault;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
 static _Atomic int outstanding;
-// The processor time spent playing the GPU, which benchmarks subtract.
-double busy_s;
+static FILE *work_log;
 
 bool is_work_queued(void) { return outstanding > 0; }
 
@@ -104,7 +103,7 @@ static bool is_crowded(void) {
   return alive > 2;
 }
 
-static void suffer(const char *fault) {
+void suffer(const char *fault) {
   if (is(fault, "under_load") && is_crowded()) sticky_error = CUDA_ERROR_NVLINK_UNCORRECTABLE;
   if (is(fault, "hang")) for (;;) pause();
   if (is(fault, "crash")) kill(getpid(), SIGKILL);
@@ -158,6 +157,18 @@ static void perform(CUstream stream, struct Work *work) {
   stream->clock_s += (double)work->size * (work->kind == KERNEL ? work->parameters[3] : 1) / gb_per_s / 1e9;
 }
 
+// When this process played the GPU, and for how long, so that a benchmark can subtract it.
+static void log_work(const char *kind, double began_at, double seconds) {
+  if (work_log) fprintf(work_log, "%s %.6f %.6f\n", kind, began_at, began_at + seconds);
+}
+
+// Only the time that was asked for is logged. What the sleep runs over counts as a wait.
+static void take_sample_time(void) {
+  long sample_ms = NUMBER(NUMBER(0, "sample_ms"), "gpu.%d.sample_ms", context_device());
+  log_work("work", seconds_of(CLOCK_MONOTONIC), sample_ms / 1e3);
+  usleep(1000 * sample_ms);
+}
+
 static void *serve(void *argument) {
   CUstream stream = argument;
   pthread_mutex_lock(&lock);
@@ -171,15 +182,15 @@ static void *serve(void *argument) {
     } else if (work->kind == EVENT && !stream->in_sample) {
       work->event->at_s = stream->clock_s, work->event->state = HAPPENED;
     } else if (work->kind == EVENT) {
-      if (stream->timing) usleep(1000 * NUMBER(NUMBER(0, "sample_ms"), "gpu.%d.sample_ms", context_device()));
+      if (stream->timing) take_sample_time();
       if (stream->timing) mark_sample(stream, false);
       work->event->at_s = stream->clock_s, work->event->state = HAPPENED;
       stream->has_timed |= stream->timing, stream->timing = !stream->timing;
     } else {
-      double began_s = seconds_of(CLOCK_THREAD_CPUTIME_ID);
+      double began_at = seconds_of(CLOCK_MONOTONIC), used_s = seconds_of(CLOCK_THREAD_CPUTIME_ID);
       if (is_kernel(work, "wait_at_gate")) mark_sample(stream, true);
       perform(stream, work);
-      if (!is_kernel(work, "wait_at_gate")) busy_s += seconds_of(CLOCK_THREAD_CPUTIME_ID) - began_s;
+      if (!is_kernel(work, "wait_at_gate")) log_work("work", began_at, seconds_of(CLOCK_THREAD_CPUTIME_ID) - used_s);
     }
     pthread_mutex_lock(&lock);
     outstanding--;
@@ -198,6 +209,7 @@ static void drain(CUstream stream) {
 
 // A real driver may deadlock on any of these. The stand-in refuses them, so that a test fails at once.
 static CUresult check_behind_gate(CUstream stream, struct Work *work) {
+  if (setting("no_gate_rules")) return CUDA_SUCCESS;
   REQUIRE(++stream->behind_gate <= MOST_BEHIND_GATE, CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES);
   REQUIRE(work->kind != FILL, CUDA_ERROR_ILLEGAL_STATE);
   REQUIRE(work->kind != COPY || stream->has_copied, CUDA_ERROR_ILLEGAL_STATE);
@@ -231,6 +243,9 @@ CUresult cuStreamCreate(CUstream *created, unsigned flags) {
   sigaction(SIGSEGV, &(struct sigaction){.sa_handler = kernel_fault}, NULL);
   CUstream stream = *created = calloc(1, sizeof *stream);
   stream->alive = ALIVE;
+  char name[64];
+  snprintf(name, sizeof name, "work-%d", getpid());
+  if (!work_log && setting("log_work")) work_log = fopen(host_file(name), "w");
   pthread_create(&stream->thread, NULL, serve, stream);
   live[STREAMS]++;
   return CUDA_SUCCESS;
@@ -238,7 +253,9 @@ CUresult cuStreamCreate(CUstream *created, unsigned flags) {
 
 CUresult cuStreamSynchronize(CUstream stream) {
   REQUIRE(stream && stream->alive == ALIVE, CUDA_ERROR_INVALID_HANDLE);
+  double began_at = seconds_of(CLOCK_MONOTONIC);
   drain(stream);
+  log_work("wait", began_at, seconds_of(CLOCK_MONOTONIC) - began_at);
   ENTER(NEEDS_CONTEXT);
   return CUDA_SUCCESS;
 }
