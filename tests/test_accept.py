@@ -61,7 +61,7 @@ def accepted(*faults, policy=None, **options):
 def test_a_healthy_rack_is_accepted_and_serves_as_a_baseline(mndiag, tmp_path):
     run = mndiag("accept", "--simulate", "healthy", "--soak", "1", "--junit", "rack.xml", "-j")
     assert (run.status, run.result["pairs"], run.codes()) == (0, pairs(28, 28), ["count-unstated"])
-    assert (run.result["not_exercised"], reasons((tmp_path / "rack.xml").read_bytes())) == (["latency"], "")
+    assert (run.result["not_exercised"], reasons((tmp_path / "rack.xml").read_bytes())) == (["latency", "NCCL"], "")
     assert (len(run.result["transfers"]), run.result["soak"]["seconds"] >= 1) == (5 * 56 + 4 * 8, True)
     without_soak = ("--retest", run.run_dir, "-p", "bandwidth.testcase=multinode_bisect_write_ce")
     assert "had a soak" in mndiag("--simulate", "healthy", *without_soak).stderr
@@ -70,7 +70,9 @@ def test_a_healthy_rack_is_accepted_and_serves_as_a_baseline(mndiag, tmp_path):
 
 
 def test_every_kind_of_fault_is_listed():
-    assert set(FAULT_KINDS) - set(FAULTS) == {"cuda_order"}
+    """The network's faults show only with NCCL, whose own tests cover them."""
+    of_the_network = {"nic_slow", "nic_down", "rail_slow", "no_rdma", "no_gpudirect"}
+    assert set(FAULT_KINDS) - set(FAULTS) == {"cuda_order", *of_the_network}
 
 
 @pytest.mark.parametrize("kind", FAULTS)
@@ -114,6 +116,7 @@ def test_a_fabric_that_collapses_only_under_full_load_is_not_accepted():
     )
 
 
+@pytest.mark.exhaustive
 def test_on_the_cuda_back_end_unreadable_links_are_not_accepted(mndiag, this_host):
     this_host.configure({"fail.nvmlDeviceGetFieldValues": 3, "skip_repeats": 1}, gpus=2)
     words = ("--soak", "1", "-p", "bandwidth.bufferSize=64;bandwidth.testSamples=1", "--expect-gpus", "2", "-j")

@@ -83,6 +83,7 @@ def test_a_killed_head_leaves_nothing(rig, openmpi, running):
     finish_cleanly(rig, run)
 
 
+@pytest.mark.exhaustive
 def test_a_stopped_head_is_given_up_by_its_hosts(rig, running):
     run = running()
     run.process.send_signal(STOP)
@@ -93,6 +94,7 @@ def test_a_stopped_head_is_given_up_by_its_hosts(rig, running):
 
 
 @pytest.mark.parametrize(("host", "deadline_s", "status"), [(1, DEADLINE_S, 195), (0, 7, 245)])
+@pytest.mark.exhaustive
 def test_a_partition_ends_the_run_and_blames_no_gpu(rig, running, host, deadline_s, status):
     if not shutil.which("nft"):
         pytest.skip("nftables is not installed")

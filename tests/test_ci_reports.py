@@ -96,7 +96,7 @@ def test_slowness_fails_only_when_it_is_an_error():
 def test_every_error_says_why(code):
     found = replace(finding("slow", "The cause.", severity="error"), code=code)
     untested = ("waived", "untested", "unknown", "too-noisy", "baseline-unsuited", "still-open", "imex-not-ready")
-    untested += ("path-unknown",)
+    untested += ("path-unknown", "adapter-unread")
     is_hardware = code not in untested and (code not in KINDS or KINDS[code].status == 1)
     told = [(kind, text) for kind, text in cases(failing(result_of(), found)).values() if kind in ("failure", "error")]
     assert [(kind, f"The cause. [{code}]" in text) for kind, text in told] == [

@@ -78,6 +78,7 @@ def test_report_recovers_the_journal_of_a_killed_head(slow_run, mndiag):
     assert "is damaged" in mndiag("report", run.run_dir).stderr
 
 
+@pytest.mark.exhaustive
 def test_a_second_run_is_told_who_holds_the_host(slow_run, mndiag):
     first = slow_run()
     name = first.run_dir.name

@@ -63,6 +63,7 @@ def test_a_rate_above_the_links_is_an_error():
     assert (result.status, result.pairs.failed, result.findings[0].code) == ("Fail", 22, "impossible-rate")
 
 
+@pytest.mark.exhaustive
 def test_a_slow_fabric_passes_by_default_and_fails_with_a_floor_or_a_baseline(mndiag, tmp_path):
     slow = ("--simulate", write_scenario(tmp_path, {"kind": "slow_fabric", "factor": 0.9}), "-j")
     baseline = mndiag("--simulate", "healthy").run_dir
@@ -81,6 +82,7 @@ def test_a_slow_fabric_passes_by_default_and_fails_with_a_floor_or_a_baseline(mn
     assert "simulated run" in mndiag("--hostList", "localhost", "--baseline", baseline).stderr
 
 
+@pytest.mark.exhaustive
 def test_a_baseline_matches_by_position_and_shows_what_was_replaced(on_standins, this_host):
     quick = ("-p", "bandwidth.testSamples=1;bandwidth.testcase=multinode_device_to_device_memcpy_read_ce")
     this_host.configure(gpus=2)

@@ -83,6 +83,7 @@ def test_bystanders_are_run_again_and_not_blamed(mndiag, tmp_path, schedule):
     assert set(run.codes("error")) == {"bad-gpu", "transfer-failed"}
 
 
+@pytest.mark.exhaustive
 def test_a_gpu_that_hangs_with_three_good_partners_is_given_up(mndiag, tmp_path):
     scenario = write_scenario(tmp_path, {"kind": "hang", "at": BAD}, seconds_per_transfer=0.02)
     run = mndiag("--simulate", scenario, "--gpuPairs", "all", "--schedule", "rounds", "--step-timeout", "1", "-j")

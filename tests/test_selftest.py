@@ -126,6 +126,7 @@ def test_the_gpu_check_fails_without_a_gpu(this_host, tmp_path):
     assert (status, "selftest.txt: Fail (status 250)" in files["summary.txt"]) == (1, True)
 
 
+@pytest.mark.exhaustive
 def test_another_gpu_can_be_chosen(selftest):
     assert selftest({"gpus": 2}, "--gpu", "1", "-j").result["selftest"][0]["detail"].startswith("1: ")
     assert selftest({"gpus": 2}, "--gpu", "2").status == 255

@@ -51,6 +51,7 @@ def test_pairings_are_fresh():
     assert len({copy.ends for number in range(100) for copy in soak_step(plan, number)}) == 56
 
 
+@pytest.mark.exhaustive
 def test_both_faults_pass_all_pairs_and_the_soak_names_them(mndiag, tmp_path):
     faults = {"kind": "under_load", "at": BAD}, {"kind": "sags", "at": "node01/2", "after_s": 1.5, "factor": 0.9}
     scenario = write_scenario(tmp_path, *faults)
@@ -191,6 +192,7 @@ def test_the_cuda_back_end_keeps_the_load_up_and_reads_vitals(soak_standins, thi
     assert [set(series[name]) - {None} for name in columns] == [{71}, {612.3}, {2062}, {0}]
 
 
+@pytest.mark.exhaustive
 def test_the_cuda_back_end_names_a_gpu_that_needs_load(soak_standins):
     run = soak_standins(to_all_others("under_load") | {"sample_ms": 60}, 1)
     assert (run.status, run.culprits()) == (1, [("gpu", ["localhost/1"], True)])

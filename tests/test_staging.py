@@ -57,6 +57,7 @@ def fill_wheelhouse(run, folder):
 
 
 @pytest.mark.timeout(600)
+@pytest.mark.exhaustive
 def test_from_bare_hosts_to_a_pass_and_back(site, tmp_path):
     rig, mndiag = site
     bare = mndiag(*HOSTS, "--gpuPairs", "all")

@@ -55,7 +55,7 @@ def test_strict_rules_reject_all_that_accept_does_but_a_choice_of_gpus():
 
     strict, accept = rejected(make_request(2, strict=True)), rejected(make_request(2, policy=Policy()))
     assert (rejected(make_request(2)), accept - strict) == (set(), {"untested", "gpu-excluded", "host-excluded"})
-    assert strict == {*HARDWARE_WARNINGS, "too-noisy", "baseline-unsuited", "waived"}
+    assert strict == {*HARDWARE_WARNINGS, "too-noisy", "baseline-unsuited", "waived", "path-unknown", "adapter-unread"}
     assert {"sag", "link-down", "memory-errors", "throttled", "xid", "fabric-unhealthy", "needs-recovery"} < strict
     assert "link-history" not in accept
 

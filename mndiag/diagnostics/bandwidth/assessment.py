@@ -74,9 +74,9 @@ def _not_exercised(inventory: Inventory, tally: Tally) -> Iterator[str]:
         "multicast": any(each.engine == "multicast" for each in ran),
         "shared links": any(each.shape != "pair" for each in ran),
         "several pairs at once": not soaked or count > 2,
-        "NCCL": not inventory.request.acceptance or any(each.name == "nccl" for each in inventory.request.diagnostics),
         "latency": any(each.engine == "latency" for each in ran),
         "judging speed": inventory.request.measures_speed and (soaked or any(each.is_judged for each in ran)),
+        "NCCL": not inventory.request.acceptance or any(each.name == "nccl" for each in inventory.request.diagnostics),
     }
     yield from (path for path, exercised in paths.items() if not exercised)
 
