@@ -10,8 +10,14 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 import mndiag as api
+from benchmarks.tabletop import make_request, survey
 from examples.toy_diagnostic import Fill
 from mndiag.diagnostics import DIAGNOSTICS
+from mndiag.journal.entries import TrialsLaunched, TrialsPlanned
+from mndiag.journal.trials import TrialEvidence
+from mndiag_workloads.messages import CRASH, HANG, Failure, Incident
+from mndiag_workloads.simulation.scenario import Scenario
+from mndiag_workloads.trials import Trial
 from tests.command import write_scenario
 from tests.test_schema import VALIDATOR
 
@@ -154,3 +160,13 @@ def test_a_run_that_lacks_any_outcome_is_no_pass(registered, installed, monkeypa
     monkeypatch.setattr(Fill, "objection", lambda *_: 1 / 0)
     unjudged = api.load(result.run_dir)
     assert (unjudged.exit_status, {each.status for each in unjudged.trials}) == (194, {"Not Run"})
+
+
+def test_ranks_that_are_ended_after_a_hang_are_not_held_against_anything():
+    history = survey(Scenario(2), make_request(1))
+    hung, ended = Failure("node01/0", "trial", HANG, sticky=True), Failure("node01/1", "mpi", CRASH, sticky=True)
+    trials = TrialsPlanned("fill", (Trial("one", ("node01/0",)), Trial("one", ("node01/1",))))
+    for entry in (trials, TrialsLaunched((0, 1)), Incident(hung, 0), Incident(ended)):
+        history.add(entry)
+    evidence = TrialEvidence(history, "fill")
+    assert ([each.failure for each in evidence.states.values()], evidence.loose) == ([hung, None], [])

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from mndiag.journal.evidence import is_set_up, spares_gpu
+from mndiag.journal.evidence import ends_launch, is_set_up, spares_gpu
 from mndiag.journal.history import History, TrialLaunch
 from mndiag_workloads.messages import CRASH, WAIVED, Failure, TrialOutcome
 from mndiag_workloads.runners.nccl.terms import TIMEOUT
@@ -75,13 +75,13 @@ class TrialEvidence:
 
     def _failures_of_ranks(self, launch: TrialLaunch) -> list[tuple[int, Failure]]:
         """The trials in which a rank hung or died. Ranks are killed for many reasons, so a death must repeat."""
-        failures, has_death = [], launch.landed.trouble is not None
+        failures, is_ending = [], launch.landed.trouble is not None
         for incident in launch.incidents:
             number, failure = incident.copy, incident.failure
-            if failure.error == CRASH and has_death:
-                # mpirun ends all ranks after the first.
+            if is_ending and (failure.error == CRASH or spares_gpu(failure)):
+                # Once one rank is lost, mpirun or the head ends all the others.
                 continue
-            has_death |= failure.error == CRASH
+            is_ending |= ends_launch(failure)
             if number is None or spares_gpu(failure):
                 if launch.landed.started:
                     self.loose.append(failure)
