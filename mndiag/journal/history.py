@@ -109,12 +109,15 @@ class History:
 
     def add(self, entry: Entry) -> None:
         """Raises ValueError or IndexError for an entry that does not belong here."""
-        if isinstance(entry, Outcome) or not self._leaves_analysis_alone(entry):
+        # Nearly every entry is an outcome.
+        if isinstance(entry, Outcome):
+            self._check_copy(entry.copy)
+            self.launches[-1].outcomes.append(entry)
+            self.revision += 1
+            return
+        if not self._leaves_analysis_alone(entry):
             self.revision += 1
         match entry:
-            case Outcome():
-                self._check_copy(entry.copy)
-                self.launches[-1].outcomes.append(entry)
             case Incident():
                 if isinstance(launch := self.all_launches[-1], TrialLaunch):
                     self._check_member(entry.copy, entry.failure.gpu)

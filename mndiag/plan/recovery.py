@@ -129,6 +129,7 @@ def next_launch(evidence: Evidence) -> Launch | None:
     worst: dict[str, list[Copy]] = {gpu: [] for gpu in reversed(prime)}
     if doubted:
         copies.sort(key=lambda copy: copy.id not in doubted)
+    planned = len(history.planned)
     for copy in copies:
         if copy.source in worst or copy.destination in worst:
             worst[next(gpu for gpu in prime if gpu in copy.ends)].append(copy)
@@ -136,7 +137,7 @@ def next_launch(evidence: Evidence) -> Launch | None:
             again.append(copy)
         elif copy.source in suspects or copy.destination in suspects:
             near.append(copy)
-        elif history.is_planned(copy) or history.is_companion(copy):
+        elif copy.id < planned or history.is_companion(copy):
             clear.append(copy)
         else:
             near.append(copy)

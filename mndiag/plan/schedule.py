@@ -72,7 +72,11 @@ def _deal_single_copies(
     next_pairs: Iterable[tuple[int, ...]] = itertools.chain(pairs[1:] if serial else (), itertools.repeat(()))
     for step, pair, following in zip(steps, pairs, next_pairs, strict=False):
         step_id = step[0].id
-        then = tuple([each for each in following if each not in pair])
+        then = following
+        if following and following[1] in pair:
+            then = then[:1]
+        if following and following[0] in pair:
+            then = then[1:]
         for member in pair:
             after = previous[0] if previous and member not in previous else None
             turns[member].append(Turn(step_id, step, pair, after, then, step_id in probing))

@@ -5,12 +5,11 @@ import statistics
 from collections import Counter
 from typing import NamedTuple, get_args
 
-from mndiag.diagnostics.nccl.speed import MARGIN_PERCENT
 from mndiag.findings import counted
 from mndiag.inventory.grouping import grouped
 from mndiag.request.names import fold, host_of
 from mndiag.result.records import CollectiveResult, NcclLibrary, Result, Status, TrialResult, worst_status
-from mndiag_workloads.runners.nccl.terms import PROOF, Path
+from mndiag_workloads.runners.nccl.terms import MARGIN_PERCENT, PROOF, Path
 from mndiag_workloads.testcases import MIB
 
 

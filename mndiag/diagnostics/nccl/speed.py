@@ -7,10 +7,9 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from mndiag.diagnostics.nccl.readings import Measure, Reading
 from mndiag.diagnostics.nccl.spec import PAIR_COLLECTIVES
 from mndiag.request.records import SMALLEST_JUDGED_MIB, Request, collective_key
+from mndiag_workloads.runners.nccl.terms import MARGIN_PERCENT
 from mndiag_workloads.testcases import MIB
 
-# Collectives vary more than copies do.
-MARGIN_PERCENT = 10.0
 # Published floors for one adapter start at the first share of its line rate. It stands in for the peers' rate when
 # even the fastest pairs are under the second.
 _SHARE_OF_LINE, _LEAST_SHARE_OF_LINE = 0.9, 0.75
