@@ -174,3 +174,14 @@ def test_a_slow_gpu_on_two_hosts_of_two_is_certain_and_its_sibling_is_not_blamed
     scenario = Scenario(2, faults=(Fault("slow_gpu", ("node02/1",), factor=factor),))
     result = judge(play(scenario, make_acceptance_request(2, Policy())), None)
     assert [(each.where, each.certain) for each in result.culprits] == [(("node02/1",), True)]
+
+
+def test_one_slow_window_of_a_soak_that_was_cut_short_is_not_certain():
+    scenario = Scenario(faults=(Fault("sags", ("node02/1",), factor=0.8),))
+    history = play(scenario, make_soak_request(3, 3, seed=1))
+    assert [each.certain for each in judge(history, None).culprits] == [True]
+    for by_gpu in history.soak.paces.values():
+        for gpu, windows in by_gpu.items():
+            by_gpu[gpu] = {0: windows[0]} if 0 in windows else {}
+    history.soak.paces = dict(list(history.soak.paces.items())[:1])
+    assert not any(each.certain for each in judge(history, None).culprits)

@@ -166,11 +166,14 @@ class SoakReading:
             yield self._culprit("fabric", rest, hosts, False, f"{counted(len(slowed), 'GPU')} of {fold(hosts)}")
 
     def _is_steady(self, gpu: str, sags: list[_Sag]) -> bool:
-        """Whether the GPU was slow in much of what it did while it sagged. Slow partners give only short runs."""
+        """Whether the GPU was slow in much of what it did while it sagged. Slow partners give only short runs.
+
+        A soak that was cut short may have too few windows to tell.
+        """
         slow = [at for sag in sags for at in sag.windows]
         span = range(min(slow), max(slow) + 1)
         windows = sum(at in span for rates in self._rates.values() for at in rates.series.get(gpu, ()))
-        return len(slow) >= _STEADY_SHARE * windows
+        return len(slow) >= max(_STEADY_SHARE * windows, _WINDOWS_TO_SAG)
 
     def _unexplained_windows(self, sag: _Sag, slow_gpus: set[str]) -> int:
         """In how many of its windows the GPU had a partner that is not known to be slow."""

@@ -5,6 +5,7 @@ into blocks and tests every two blocks together. The next round cuts up one of t
 """
 
 import itertools
+import math
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
@@ -15,7 +16,7 @@ from mndiag.inventory.grouping import grouped
 from mndiag.plan.schedule import round_of
 
 Group = tuple[str, ...]
-_BLOCKS = 16
+_BLOCKS, _MOST_BLOCKS = 16, 64
 _MOST_LEADS = 3
 # A slow group is measured this often, and a failed pair is run this often.
 REPEATS = 3
@@ -43,9 +44,11 @@ def shortfall(wholes: Sequence[Reading], speed: Speed) -> Shortfall | None:
     return min(found, key=lambda each: (not each.is_floor, each.gb_per_s / each.limit_gb_per_s), default=None)
 
 
-def _unions(group: Group) -> list[Group]:
+def _unions(group: Group, rounds_left: int) -> list[Group]:
     """Every two blocks of the group, in an order that lets disjoint ones run side by side."""
-    count = min(len(group), _BLOCKS)
+    # Each round keeps two of its blocks, and the last must have blocks of one GPU.
+    needed = math.ceil((len(group) * 2 ** (rounds_left - 1)) ** (1 / rounds_left)) + 1
+    count = min(len(group), max(needed, _BLOCKS), _MOST_BLOCKS)
     blocks = [group[len(group) * number // count : len(group) * (number + 1) // count] for number in range(count)]
     couples = sorted(itertools.combinations(range(count), 2), key=lambda couple: round_of(couple[0], couple[1], count))
     return [blocks[first] + blocks[second] for first, second in couples]
@@ -79,7 +82,7 @@ class GroupSearch:
         failed = ((each, set(each.members)) for each in readings if each.symptom)
         return [each for each, group in failed if group.isdisjoint(suspects) and not any(map(group.issuperset, pairs))]
 
-    def next_groups(self, suspects: Collection[str]) -> Iterator[Group]:
+    def next_groups(self, suspects: Collection[str], rounds_left: int) -> Iterator[Group]:
         """The groups to test next. `suspects` are the GPUs that fail on their own, or may."""
         pairs = self.failed_pairs(suspects)
         for own in pairs[: _BLOCKS * _MOST_LEADS]:
@@ -90,7 +93,7 @@ class GroupSearch:
         newest = [each for each in self.wholes + self._searched if each.round == latest]
         if leads := self._unexplained(newest, suspects):
             for lead in self._narrowest(leads):
-                yield from _unions(lead)
+                yield from _unions(lead, rounds_left)
             return
         # The known faults are enough to fail the whole group, and may hide another.
         out = {*suspects, *(own[0].members[0] for own in pairs)}

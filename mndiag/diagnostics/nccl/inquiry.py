@@ -108,11 +108,16 @@ class Inquiry:
         return set(self._marked[f"nvlink {pool.name}" if pool.path in _OVER_NVLINK else pool.key][kind])
 
     def failing_in(self, pool: Pool) -> set[str]:
-        """The pool's GPUs that fail in pairs, or have not yet worked in one. On the network, their hosts' too."""
+        """The pool's GPUs that fail in pairs, or have not yet worked in one. On the network, their hosts' too.
+
+        One end of each pair that fails on a narrower path is among them, so that the pair hides no other fault.
+        """
         failing = self._from_pairs(pool, 0)
         if pool.path == "network":
             hosts = set(map(host_of, failing))
             failing = {gpu for gpu in pool.gpus if host_of(gpu) in hosts}
+        for search in self._narrower(pool):
+            failing.update(own[0].members[0] for own in search.failed_pairs(self.failing_in(search.pool)))
         return failing | self.broken_gpus.intersection(pool.gpus)
 
     def is_slowed_by_a_member(self, pool: Pool) -> bool:
@@ -125,15 +130,14 @@ class Inquiry:
         lacks_an_adapter = pool.path == "network" and any(len(rail.gpus) < len(pool.hosts) for rail in rails)
         return lacks_an_adapter or not self._excused.isdisjoint(pool.gpus)
 
-    def is_searched_elsewhere(self, pool: Pool) -> bool:
-        """Whether a narrower path has a failure of its own on these GPUs, which would fail this path as well."""
+    def _narrower(self, pool: Pool) -> list[GroupSearch]:
+        """The searches on other paths whose failures would fail this pool as well."""
         if pool.path == "nvls":
-            narrower = [self.groups[f"nvlink {pool.name}"]]
-        elif pool.path == "network":
-            narrower = [each for each in self.groups.values() if each.pool.path in ("rails", "nvlink")]
-        else:
-            return False
-        return any(
-            each.failed_pairs(suspects := self.failing_in(each.pool)) or each.smallest_failure(suspects)
-            for each in narrower
-        )
+            return [self.groups[f"nvlink {pool.name}"]]
+        if pool.path == "network":
+            return [each for each in self.groups.values() if each.pool.path in ("rails", "nvlink")]
+        return []
+
+    def is_searched_elsewhere(self, pool: Pool) -> bool:
+        """Whether a narrower path has a failure on these GPUs that is not traced to a part yet."""
+        return any(each.smallest_failure(self.failing_in(each.pool)) for each in self._narrower(pool))

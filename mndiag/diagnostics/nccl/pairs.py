@@ -99,8 +99,9 @@ class PairFindings:
         return reading.symptom is None and self._speed.share(reading) >= 1 - self._speed.margin / 2
 
     def _fail_often(self, gpus: Sequence[str]) -> bool:
+        """Whether each of them has failed with several partners that work with others."""
         partners = ({_partner(each, gpu) for each in self._of[gpu] if each.symptom} for gpu in gpus)
-        return all(len(own) >= _PARTNERS for own in partners)
+        return all(len(own & self.working) >= _PARTNERS for own in partners)
 
     def tests_of(self, gpu: str) -> int:
         return len(self._of[gpu])

@@ -64,7 +64,7 @@ def _unusually_fast(inquiry: Inquiry) -> Iterator[_Wanted]:
             yield own[0].pool, own[0].purpose, own[0].members
 
 
-def _later_round(inquiry: Inquiry) -> Iterator[_Wanted]:
+def _later_round(inquiry: Inquiry, rounds_left: int) -> Iterator[_Wanted]:
     yield from _unusually_fast(inquiry)
     for pairs in inquiry.pairs.values():
         for pair in pairs.next_pairs():
@@ -74,7 +74,8 @@ def _later_round(inquiry: Inquiry) -> Iterator[_Wanted]:
     for search in inquiry.groups.values():
         pool = search.pool
         if not inquiry.is_searched_elsewhere(pool):
-            yield from ((pool, "search", group) for group in search.next_groups(inquiry.failing_in(pool)))
+            groups = search.next_groups(inquiry.failing_in(pool), rounds_left)
+            yield from ((pool, "search", group) for group in groups)
         is_slow = len(search.wholes) < REPEATS and shortfall(search.wholes, inquiry.speed)
         if is_slow and not inquiry.is_slowed_by_a_member(pool):
             yield pool, "whole", pool.gpus
@@ -84,5 +85,5 @@ def next_round(inquiry: Inquiry) -> list[Trial]:
     done = max((each.round for each in inquiry.all_readings), default=0)
     if done >= MOST_ROUNDS or any(each.state.could_not_run for each in inquiry.all_readings):
         return []
-    wanted = _later_round(inquiry) if done else _first_round(inquiry)
+    wanted = _later_round(inquiry, MOST_ROUNDS - done) if done else _first_round(inquiry)
     return [_trial(inquiry, each, done + 1, number) for number, each in enumerate(wanted)]
