@@ -3,6 +3,8 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
+from msgspec.structs import replace
+
 from mndiag.findings import Finding
 from mndiag.journal.entries import Planned, TrialsPlanned
 from mndiag.plan.schedule import Launch
@@ -22,15 +24,15 @@ class Coverage(NamedTuple):
     cut_off: int = 0
 
 
+def summed(counts: Sequence[Pairs]) -> Pairs:
+    return Pairs(*(sum(getattr(each, field) for each in counts) for field in Pairs.__struct_fields__))
+
+
 def overall(coverages: Sequence[Coverage]) -> Coverage:
     """Add coverages up. If one of them passed nothing, so does the sum: the others must not make the run pass."""
-    counts = [each.counts for each in coverages]
-    total = Pairs(
-        sum(each.planned for each in counts),
-        sum(each.passed for each in counts) if all(each.passed for each in counts) else 0,
-        sum(each.failed for each in counts),
-        sum(each.untested for each in counts),
-    )
+    total = summed([each.counts for each in coverages])
+    if not all(each.counts.passed for each in coverages):
+        total = replace(total, passed=0)
     return Coverage(total, sum(each.waived for each in coverages), sum(each.cut_off for each in coverages))
 
 

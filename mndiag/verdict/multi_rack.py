@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from msgspec.structs import replace
 
+from mndiag.diagnostics.interface import summed
 from mndiag.diagnostics.trial_assessment import count_trials
 from mndiag.findings import Exit, Finding, Severity, finding, halts, statuses
 from mndiag.inventory.grouping import grouped, merge_host_findings
@@ -15,7 +16,7 @@ from mndiag.request.records import Request
 from mndiag.result.acceptance import held_to
 from mndiag.result.adapters import adapter_health, judges_adapters
 from mndiag.result.culprits import hosts_to_drain, lost_gpus, with_directions
-from mndiag.result.records import Culprit, DomainResult, Pairs, Result, Status
+from mndiag.result.records import Culprit, DomainResult, Result, Status
 from mndiag.verdict.judge import by_severity, decide, ending_findings, outline
 from mndiag_workloads.testcases import short_name
 
@@ -87,10 +88,6 @@ def _adapters_between_racks(history: History, racks: list[Result]) -> tuple[list
     return culprits, [*(each.finding for each in culprits), *filter(is_new, findings)]
 
 
-def _summed(counts: list[Pairs]) -> Pairs:
-    return Pairs(*(sum(getattr(each, field) for each in counts) for field in Pairs.__struct_fields__))
-
-
 def judge_multi_rack(history: History, run_dir: str | None, results: Mapping[str, Result]) -> Result:
     """`results` are by the domain's folder. A domain that lacks one was cut short before it could write any."""
     request, domains = history.request, []
@@ -119,7 +116,7 @@ def judge_multi_rack(history: History, run_dir: str | None, results: Mapping[str
         findings = _with_one_note(findings, racks)
     # A rack that was skipped qualifies nothing, so the others' pairs must not make the whole run pass.
     work = [(rack, counts) for rack in racks for counts in (rack.pairs, count_trials(rack.trials))]
-    judged = _summed([counts for _, counts in work])
+    judged = summed([counts for _, counts in work])
     if any(rack.status == "Skip" for rack in racks):
         judged = replace(judged, passed=0)
     excused = sum(counts.untested for rack, counts in work if rack.complete)
@@ -133,7 +130,7 @@ def judge_multi_rack(history: History, run_dir: str | None, results: Mapping[str
         outline(history, run_dir, verdict, status, {gpu.id: gpu.status for rack in racks for gpu in rack.gpus} | lost),
         complete=complete,
         launches=sum(rack.launches for rack in racks),
-        pairs=_summed([rack.pairs for rack in racks]),
+        pairs=summed([rack.pairs for rack in racks]),
         healthy_gb_per_s=_medians(rack.healthy_gb_per_s for rack in racks),
         transfers=tuple(each for rack in racks for each in rack.transfers),
         totals=tuple(each for rack in racks for each in rack.totals),

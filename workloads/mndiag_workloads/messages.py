@@ -13,6 +13,8 @@ from mndiag_workloads.wire import Message, Record
 HEARTBEAT_S = 1.0
 SILENCE_LIMIT_S = 8.0
 START_UP_ALLOWANCE_S = 60
+# Creating a context and compiling can be slow on a cold host. The head's own limit comes later.
+OPENING_ALLOWANCE_S = START_UP_ALLOWANCE_S * 0.75
 RELEASE_ALLOWANCE_S = 15
 _MOST_PARTNERS = 4
 

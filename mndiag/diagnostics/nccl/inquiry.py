@@ -2,6 +2,7 @@
 
 import math
 from functools import cached_property
+from typing import NamedTuple
 
 from mndiag.diagnostics.nccl.groups import GroupSearch
 from mndiag.diagnostics.nccl.pairs import PairFindings
@@ -16,6 +17,13 @@ from mndiag.request.names import host_of
 # A failing part is certain if errors that strike anywhere would give a run such a part less often than this.
 _ESCAPE_CHANCE = 0.01
 _OVER_NVLINK = ("nvlink", "nvls")
+
+
+class _Suspects(NamedTuple):
+    """The GPUs that fail in pairs or may, and those that are slow in pairs or may be."""
+
+    failing: set[str]
+    slow: set[str]
 
 
 class Inquiry:
@@ -90,8 +98,8 @@ class Inquiry:
         )
 
     @cached_property
-    def _marked(self) -> dict[str, tuple[set[str], set[str]]]:
-        """For each pool with pairs: the GPUs that fail or may, and those that are slow or may be."""
+    def _marked(self) -> dict[str, _Suspects]:
+        """For each pool that has pairs."""
         marked = {}
         for key, pairs in self.pairs.items():
             unsure = set(pairs.undecided())
@@ -99,20 +107,21 @@ class Inquiry:
             failing |= pairs.cut_off
             if divide := pairs.between_parts():
                 unsure.update(gpu for each in divide.readings for gpu in each.members)
-            marked[key] = failing, (unsure | pairs.blamed.keys()) - failing
+            marked[key] = _Suspects(failing, (unsure | pairs.blamed.keys()) - failing)
         return marked
 
-    def _from_pairs(self, pool: Pool, kind: int) -> set[str]:
+    def _suspects_of(self, pool: Pool) -> list[_Suspects]:
+        """From the pools whose pairs test this pool's parts."""
         if pool.path == "network":
-            return {gpu for each in self.pairs_on("rails") for gpu in self._marked[each.pool.key][kind]}
-        return set(self._marked[f"nvlink {pool.name}" if pool.path in _OVER_NVLINK else pool.key][kind])
+            return [self._marked[each.pool.key] for each in self.pairs_on("rails")]
+        return [self._marked[f"nvlink {pool.name}" if pool.path in _OVER_NVLINK else pool.key]]
 
     def failing_in(self, pool: Pool) -> set[str]:
         """The pool's GPUs that fail in pairs, or have not yet worked in one. On the network, their hosts' too.
 
         One end of each pair that fails on a narrower path is among them, so that the pair hides no other fault.
         """
-        failing = self._from_pairs(pool, 0)
+        failing = {gpu for each in self._suspects_of(pool) for gpu in each.failing}
         if pool.path == "network":
             hosts = set(map(host_of, failing))
             failing = {gpu for gpu in pool.gpus if host_of(gpu) in hosts}
@@ -122,7 +131,7 @@ class Inquiry:
 
     def is_slowed_by_a_member(self, pool: Pool) -> bool:
         """Whether the pairs, or the inventory, already give a reason for the whole group to be slow."""
-        if self._from_pairs(pool, 1) or self.failing_in(pool):
+        if any(each.slow for each in self._suspects_of(pool)) or self.failing_in(pool):
             return True
         if pool.path in _OVER_NVLINK:
             return False

@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from mndiag_workloads.activity import AWAY, ON_GPU
 from mndiag_workloads.gpu.seam import Gpu, GpuError
 from mndiag_workloads.messages import (
+    OPENING_ALLOWANCE_S,
     RELEASE_ALLOWANCE_S,
-    START_UP_ALLOWANCE_S,
     Failure,
     Finished,
     Incident,
@@ -25,9 +25,6 @@ from mndiag_workloads.rank.step import StepRun
 from mndiag_workloads.rank.uplink import Uplink
 from mndiag_workloads.wire import Message
 
-# Creating a context and compiling can be slow on a cold host. The head's own limit comes later.
-_OPENING_S = START_UP_ALLOWANCE_S * 0.75
-
 
 class Executor:
     def __init__(self, uplink: Uplink, peers: Peers) -> None:
@@ -42,7 +39,7 @@ class Executor:
         self._retries = Retries(self._work.patience_s, uplink.keep_alive)
 
     def run(self, open_gpu: Callable[[], Gpu]) -> None:
-        self._uplink.announce("open", _OPENING_S)
+        self._uplink.announce("open", OPENING_ALLOWANCE_S)
         try:
             self._gpu = open_gpu()
         except GpuError as error:

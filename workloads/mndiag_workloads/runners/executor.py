@@ -10,8 +10,8 @@ from typing import get_args
 from mndiag_workloads.activity import AWAY, ON_GPU
 from mndiag_workloads.gpu.seam import GpuError
 from mndiag_workloads.messages import (
+    OPENING_ALLOWANCE_S,
     RELEASE_ALLOWANCE_S,
-    START_UP_ALLOWANCE_S,
     Failure,
     Finished,
     Incident,
@@ -42,7 +42,7 @@ class TrialExecutor:
     def run(self, runner_name: str) -> None:
         """`runner_name` is "module:Class"."""
         uplink, runner, unopened = self._uplink, None, None
-        uplink.announce("open", START_UP_ALLOWANCE_S * 0.75)
+        uplink.announce("open", OPENING_ALLOWANCE_S)
         try:
             with self._in_runner("open"):
                 runner = pkgutil.resolve_name(runner_name)(uplink.briefing)
